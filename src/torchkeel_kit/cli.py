@@ -1,0 +1,49 @@
+"""The `keel` command. Each subcommand is a subpackage with a `command` module of its own."""
+
+import argparse
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+
+from .errors import KeelError
+
+# A `command` module has `add_arguments(parser)` and `run(arguments) -> exit status`. Only the one
+# that is called gets imported, so no command waits for another's dependencies.
+COMMANDS = {
+    "build": "build a project's wheels and conda packages",
+}
+
+
+def _parser(called: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="keel",
+        description="Build a torch extension once, and prove where it loads.",
+        epilog="Exit status: 0 good, 1 the artifact or build is at fault, 2 unusable input.",
+    )
+    parser.add_argument(
+        "--version", action="version", version=importlib.metadata.version("torchkeel-kit")
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name == called:
+            module = importlib.import_module(f"{__package__}.{name}.command")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser(words[0] if words else "").parse_args(words)
+    try:
+        return int(arguments.run(arguments))
+    except KeelError as error:
+        print(f"keel: error: {error}", file=sys.stderr)
+        return error.exit_status
+    except OSError as error:
+        print(f"keel: error: {error}. Check that path and its free space.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

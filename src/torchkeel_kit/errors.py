@@ -1,0 +1,13 @@
+"""The kit's errors. Each says its cause and remedy in one message, and carries an exit status."""
+
+
+class KeelError(Exception):
+    """The artifact or the build is at fault."""
+
+    exit_status = 1
+
+
+class InputError(KeelError):
+    """The input or the call could not be used."""
+
+    exit_status = 2
