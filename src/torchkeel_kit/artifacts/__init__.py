@@ -1,0 +1,1 @@
+"""Internal: reads wheels, conda packages, folders and libraries, and runs nothing in them."""

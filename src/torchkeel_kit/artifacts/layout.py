@@ -1,0 +1,148 @@
+"""How an artifact's libraries relate to each other, and how artifacts named together do."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from ..releases.symbols import is_std, is_torch_cpp
+from . import sonames
+from .model import Artifact, Binary
+
+# The part of a path in which builds of one library differ: `cuda128`, `torch210`, `core7`, `cpu`.
+_VARIANT = re.compile(r"(?:cpu|cuda|cu|rocm|hip|xpu|torch|pt)?\d+(?:\.\d+)*|(?<=[_/-])cpu(?![a-z])")
+_NAMED_VARIANT = re.compile(r"(?<![a-z])(?:cuda|cu|rocm|xpu|torch|pt|cpython-)\d+")
+_SITE_PACKAGES = re.compile(r"(?:lib/python[\d.]+t?/)?site-packages/(.+)")
+
+
+def in_site_packages(artifact: Artifact, path: str) -> str | None:
+    """`path` from site-packages, or None if it is installed elsewhere."""
+    if artifact.format != "conda":
+        return None if re.match(r"[^/]+\.data/", path) else path
+    found = _SITE_PACKAGES.fullmatch(path)
+    return found[1] if found else None
+
+
+def search_folders(binary: Binary) -> list[str]:
+    """The folders of its RPATH that are relative to itself, from the same root as its path."""
+    origin = posixpath.dirname(binary.path) or "."
+    found = (re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?", p) for p in binary.elf.search_path)
+    return [posixpath.normpath(origin + (match[1] or "")) for match in found if match]
+
+
+def required(artifact: Artifact, others: Sequence[Artifact]) -> list[Artifact]:
+    """Those of `others` that `artifact` depends on, directly or not. Each precedes its users."""
+    found: list[Artifact] = []
+    seen = {artifact}
+
+    def visit(user: Artifact) -> None:
+        for dependency in user.dependencies:
+            named = [o for o in others if (o.name, o.format) == (dependency.name, user.format)]
+            # A file of the wrong version is still the one that was meant: the installer objects.
+            for other in ([o for o in named if dependency.admits(o.version)] or named)[:1]:
+                if other not in seen:
+                    seen.add(other)
+                    visit(other)
+                    found.append(other)
+
+    visit(artifact)
+    return found
+
+
+class Layout:
+    """The libraries of `artifact`, which may also use those of the artifacts it is `beside`."""
+
+    def __init__(self, artifact: Artifact, beside: Sequence[Artifact] = ()) -> None:
+        self.artifact = artifact
+        self._by_name: dict[str, list[Binary]] = {}
+        for owner in (artifact, *beside):
+            by_path = {library.path: library for library in owner.libraries}
+            names = [(n, lib) for lib in owner.libraries for n in {lib.name, lib.elf.soname} if n]
+            links = owner.links.items()
+            names += [(posixpath.basename(n), by_path[to]) for n, to in links if to in by_path]
+            for name, library in names:
+                self._by_name.setdefault(name, []).append(library)
+        self._all = [library for owner in (artifact, *beside) for library in owner.libraries]
+        self.closure = cache(self._closure)
+
+    def sibling(self, user: Binary, needed: str) -> Binary | None:
+        """The library here that `needed` stands for.
+
+        Without an RPATH to it, it serves only if its SONAME matches and it is loaded first.
+        """
+        folders = search_folders(user)
+        candidates = [other for other in self._by_name.get(needed, []) if other is not user]
+        for other in candidates:
+            if (posixpath.dirname(other.path) or ".") in folders:
+                return other
+        named = [other for other in candidates if other.elf.soname == needed]
+        nearest = sorted(named, key=lambda o: -len(posixpath.commonprefix([o.path, user.path])))
+        return next(iter(nearest), None)
+
+    def _closure(self, library: Binary) -> list[Binary]:
+        """`library`, after the siblings that it needs, in an order in which they load."""
+        found: list[Binary] = []
+        seen = {library}
+        stack = [(library, iter(library.elf.needed))]
+        while stack:
+            user, names = stack[-1]
+            name = next(names, None)
+            if name is None:
+                found.append(stack.pop()[0])
+            elif (other := self.sibling(user, name)) and other not in seen:
+                seen.add(other)
+                stack.append((other, iter(other.elf.needed)))
+        return found
+
+    def outside(self, library: Binary) -> list[str]:
+        """The SONAMEs that it and its siblings need from elsewhere, but for what every host has."""
+        return [
+            name
+            for user in self.closure(library)
+            for name in user.elf.needed
+            if not (sonames.is_system(name) or self.sibling(user, name))
+        ]
+
+    def lenders(self, library: Binary) -> list[Binary]:
+        """Siblings that it doesn't name, yet takes symbols from. They must be loaded globally."""
+        closure = self.closure(library)
+        wanted = {s.name for s in library.elf.imports if s.library is None}
+        # Templates of torch and of the standard library are in every library that used them.
+        wanted = {name for name in wanted if not (is_torch_cpp(name) or is_std(name))}
+        for other in closure:
+            wanted -= wanted & other.elf.exports
+        found = []
+        for other in self._all:
+            if other not in closure and (lent := wanted & other.elf.exports):
+                wanted -= lent
+                found.append(other)
+        return found
+
+    def units(self) -> list[list[Binary]]:
+        """What must load for the artifact to work: one library of each list.
+
+        A list of several holds builds of one library for different runtimes, between which the
+        package chooses when it runs. Libraries that only serve their siblings are left out.
+        """
+        libraries = self.artifact.libraries
+        served = {
+            other
+            for library in libraries
+            for other in self.closure(library)
+            if library not in self.closure(other)
+        }
+        families: dict[str, list[Binary]] = {}
+        for library in libraries:
+            if library not in served:
+                families.setdefault(_VARIANT.sub("#", library.path), []).append(library)
+        units = []
+        for family in families.values():
+            units += [family] if self._are_alternatives(family) else [[one] for one in family]
+        return units
+
+    def _are_alternatives(self, family: list[Binary]) -> bool:
+        """Whether they name different runtimes, or need different versions of one library."""
+        if len({tuple(_NAMED_VARIANT.findall(library.path)) for library in family} - {()}) > 1:
+            return True
+        needs = {name for library in family for name in self.outside(library)}
+        return len(family) > 1 and len({name.partition(".so")[0] for name in needs}) < len(needs)

@@ -1,0 +1,71 @@
+"""An artifact as the audit and the matrix see it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from packaging.tags import Tag
+
+from . import gpu, sonames
+from .declared import Dependency
+from .elf import Elf
+
+Format = Literal["wheel", "conda", "folder", "library"]
+
+
+@dataclass(eq=False)
+class Binary:
+    """A library or a program."""
+
+    # Where it is installed: from site-packages for a wheel, and from the prefix for conda.
+    path: str
+    elf: Elf
+    gpu_targets: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name
+
+    @property
+    def device(self) -> str:
+        """The device that it has code for or links the runtime of, or else "cpu"."""
+        for device, pattern in sonames.DEVICES.items():
+            if any(map(pattern.match, self.elf.needed)):
+                return device
+        return next(filter(None, map(gpu.device, self.gpu_targets)), "cpu")
+
+
+@dataclass(eq=False)
+class Artifact:
+    path: Path
+    format: Format
+    # None for a folder.
+    sha256: str | None = None
+    # Empty where there is no package metadata.
+    name: str = ""
+    version: str = ""
+    dependencies: list[Dependency] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)
+    # Each symbolic link, and the path that it leads to.
+    links: dict[str, str] = field(default_factory=dict)
+    binaries: list[Binary] = field(default_factory=list)
+    scripts: list[str] = field(default_factory=list)
+    # Of wheels.
+    tags: frozenset[Tag] = frozenset()
+    requires_python: str = ""
+    # Of conda packages.
+    subdir: str = ""
+    noarch_python: bool = False
+
+    @property
+    def libraries(self) -> list[Binary]:
+        return [binary for binary in self.binaries if binary.elf.is_library]
+
+    def requirements_on(self, *names: str) -> list[Dependency]:
+        return [dependency for dependency in self.dependencies if dependency.name in names]
+
+    @property
+    def torch_requirements(self) -> list[Dependency]:
+        if self.format == "conda":
+            return self.requirements_on("pytorch", "libtorch", "pytorch-cpu", "pytorch-gpu")
+        return self.requirements_on("torch")

@@ -1,0 +1,1 @@
+"""`keel matrix`. The command is the interface; these modules are internal."""

@@ -1,0 +1,159 @@
+"""`keel matrix`: installs artifacts beside each torch release, and runs them there."""
+
+import argparse
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from .. import releases, settings, toml_file
+from ..artifacts import reader
+from ..artifacts.model import Artifact
+from ..errors import InputError
+from ..progress import say
+from ..terminal import plain
+from . import plan, report, runner
+from .plan import Job, Skip
+from .process import SetupError
+from .results import Cell, Status
+from .runner import Test
+from .setup import Sources
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("artifacts", nargs="+", type=Path, metavar="ARTIFACT", help="a wheel or conda package")
+    add(
+        "--torch",
+        default="oldest,newest",
+        metavar="RELEASES",
+        help="all, oldest, newest or releases such as 2.10, with commas (default: %(default)s)",
+    )
+    add(
+        "--source",
+        choices=(plan.PYPI, plan.CONDA_FORGE),
+        help="where torch comes from (default: pypi for wheels, conda-forge for conda packages)",
+    )
+    add("--index", metavar="URL", help="an index to search before PyPI, such as one of CPU builds")
+    add(
+        "--torch-build",
+        default="cpu*",
+        metavar="PATTERN",
+        help="which of conda-forge's builds of torch to use (default: %(default)s)",
+    )
+    add("--test", metavar="COMMAND", help="a shell command (default: [tool.keel] test-command)")
+    add(
+        "--timeout",
+        type=int,
+        default=1800,
+        metavar="SECONDS",
+        help="the limit for each step (default: %(default)s)",
+    )
+    add(
+        "--disk-budget",
+        type=float,
+        default=40,
+        metavar="GB",
+        help="how much of torch environments to keep (default: %(default)s)",
+    )
+    add("--json", action="store_true", help="print JSON instead of the grid")
+    add("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    words = plan.parse_releases(arguments.torch)
+    if not 0 < arguments.timeout < 10**7 or not arguments.disk_budget >= 0:
+        raise InputError("--timeout must be from 1 to 9999999, and --disk-budget at least 0.")
+    if arguments.junit:
+        # Now, so that a path that can't be written doesn't cost a whole run.
+        arguments.junit.parent.mkdir(parents=True, exist_ok=True)
+        arguments.junit.write_text("")
+    paths = {path.resolve(): path for path in arguments.artifacts}.values()
+    artifacts = [reader.read(path) for path in paths]
+    tests = _Tests(arguments.test)
+    work = [item for group in plan.groups(artifacts) for item in _plan(group, words, arguments)]
+    jobs = [item for item in work if isinstance(item, Job)]
+    cells = [item for item in work if isinstance(item, Cell)]
+    index = arguments.index
+    if index and Path(index).is_dir():
+        index = Path(index).absolute().as_uri()
+    sources = Sources(index, arguments.torch_build, arguments.disk_budget * 1e9)
+    for number, job in enumerate(jobs, 1):
+        names = " + ".join(artifact.name for artifact in job.artifacts)
+        torch = f"torch {job.torch.version}" if job.torch else "no torch"
+        say(plain(f"[{number}/{len(jobs)}] {names} on {job.source}, {torch}, Python {job.python}"))
+        done = runner.run(job, tests.for_job(job, jobs), sources, arguments.timeout)
+        say(f"[{number}/{len(jobs)}] {', '.join(cell.status.value for cell in done)}")
+        cells += done
+    if arguments.junit:
+        report.write_junit(arguments.junit, artifacts, cells)
+    if arguments.json:
+        print(json.dumps(report.as_json(artifacts, cells), indent=2))
+    else:
+        report.show(artifacts, cells)
+    return _exit_status(cells, words)
+
+
+def _plan(
+    group: list[Artifact], words: Sequence[str], arguments: argparse.Namespace
+) -> list[Job | Cell]:
+    is_conda = group[0].format == "conda"
+    if is_conda and arguments.source == plan.PYPI:
+        raise InputError(f"{group[0].path} can't go beside PyPI's torch. Leave out --source.")
+    source = plan.CONDA_FORGE if is_conda else arguments.source or plan.PYPI
+    try:
+        planned = plan.for_group(group, words, source, arguments.torch_build)
+    except SetupError as error:
+        return [Cell(artifact, source, None, Status.SETUP_ERROR, str(error)) for artifact in group]
+    return [
+        Cell(item.artifact, source, item.minor, Status.SKIPPED, item.reason)
+        if isinstance(item, Skip)
+        else item
+        for item in planned
+    ]
+
+
+class _Tests:
+    """The test command: the caller's, or that of the project in the current folder."""
+
+    def __init__(self, command: str | None) -> None:
+        self._explicit = command is not None
+        self._project = ""
+        requirements: tuple[str, ...] = ()
+        file = Path("pyproject.toml")
+        if file.is_file():
+            found = settings.load(Path.cwd())
+            self._project = canonicalize_name(toml_file.read(file).table("project").string("name"))
+            requirements = found.test_requires
+            command = found.test_command if command is None else command
+        command = (command or "").replace("{project}", shlex.quote(str(Path.cwd())))
+        self._test = Test(command, requirements if command else ())
+
+    def for_job(self, job: Job, jobs: Sequence[Job]) -> Test:
+        if job.torch is None and any(other.torch for other in jobs):
+            return Test()
+        names = [f"{artifact.name}-" for artifact in job.artifacts]
+        own = not self._project or any(name.startswith(f"{self._project}-") for name in names)
+        if self._explicit or not self._test.command or (own and job.torch):
+            return self._test
+        if not own:
+            say(f"not running the tests of {self._project} on another project's artifact")
+        return Test()
+
+
+def _exit_status(cells: Sequence[Cell], words: Sequence[str]) -> int:
+    if any(cell.status.is_fault for cell in cells):
+        return 1
+    if any(cell.status is Status.SETUP_ERROR for cell in cells):
+        return 2
+    wanted = {releases.minor_of(word) for word in words if word[0].isdigit()}
+    ran = [cell for cell in cells if cell.status is not Status.SKIPPED]
+    untried = wanted & {cell.minor for cell in cells} - {cell.minor for cell in ran}
+    if untried or not ran:
+        beside = (
+            f" beside torch {', '.join(sorted(untried, key=releases.order))}" if untried else ""
+        )
+        raise InputError(f"nothing could be run{beside}. The skipped cells say why.")
+    return 0

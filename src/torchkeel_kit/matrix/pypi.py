@@ -1,0 +1,58 @@
+"""Environments with torch from PyPI or another index, made by uv."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from .. import cache, conda
+from ..errors import KeelError
+from ..progress import step
+from .process import SetupError, set_up
+
+
+def _uv(*words: str | Path) -> list[str | Path]:
+    # From the cache, so that the settings of the project in the current folder don't apply.
+    cache.root().mkdir(parents=True, exist_ok=True)
+    return [find_uv_bin(), "--directory", cache.root(), "--color", "never", "--quiet", *words]
+
+
+def default_index() -> str | None:
+    """The index that the user's variables put in PyPI's place."""
+    return os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+
+
+def interpreter(python: str) -> Path:
+    """A CPython of this minor version: the machine's if uv finds one, else conda-forge's."""
+    if python == "{}.{}".format(*sys.version_info):
+        return Path(sys.executable)
+    search = _uv("python", "find", "--system", "--no-project", f"cpython@{python}")
+    search.remove("--quiet")
+    found = subprocess.run(search, capture_output=True, text=True, check=False)
+    if found.returncode == 0:
+        return Path(found.stdout.strip())
+
+    def fill(prefix: Path) -> None:
+        with step(f"installing Python {python}"):
+            conda.create(prefix, [f"python={python}"])
+
+    try:
+        return cache.ensure(cache.root() / "pythons" / python, fill) / "bin" / "python"
+    except KeelError as error:
+        raise SetupError(str(error)) from error
+
+
+def create(prefix: Path, python: str) -> None:
+    set_up(
+        f"make a Python {python} environment",
+        _uv("venv", "--no-project", "--python", interpreter(python), prefix),
+    )
+
+
+def install(prefix: Path, requirements: Sequence[str | Path], *options: str | Path) -> None:
+    command = _uv("pip", "install", "--python", prefix / "bin" / "python", *options)
+    what = ", ".join(r.name if isinstance(r, Path) else r for r in requirements)
+    set_up(f"install {what}", [*command, "--", *requirements])

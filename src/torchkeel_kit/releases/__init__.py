@@ -1,0 +1,84 @@
+"""Facts about each torch release as PyPI ships it for x86-64 Linux.
+
+`python -m torchkeel_kit.releases VERSION` records a release in `data/`. CMake's configure step
+imports this module, so it uses the standard library alone.
+"""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+
+SCHEMA = 1
+ARCHITECTURE = "x86_64"
+DATA = Path(__file__).parent / "data"
+
+
+@dataclass(frozen=True)
+class Provided:
+    """A library that torch or one of its dependencies installs."""
+
+    # From site-packages.
+    path: str
+    # After `import torch`: "global" (it serves any library), "local" (it serves those that name it
+    # in DT_NEEDED) or "no" (only an RPATH finds it).
+    loaded: str
+    needed: list[str]
+    versions: list[str]
+
+
+@dataclass(frozen=True)
+class Release:
+    """The newest patch of a minor release."""
+
+    version: str
+    cuda: str | None
+    # The Python that the matrix pairs it with, and all that it has wheels for.
+    python: str
+    pythons: list[str]
+    libraries: dict[str, Provided]
+
+    @property
+    def minor(self) -> str:
+        return minor_of(self.version)
+
+
+def minor_of(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def order(version: str) -> tuple[int, ...]:
+    """A sort key for versions made of numbers."""
+    return tuple(map(int, version.split(".")))
+
+
+def minors() -> list[str]:
+    """The known minor releases, oldest first."""
+    return sorted((path.stem for path in DATA.glob("*.json")), key=order)
+
+
+def shims(minor: str) -> dict[str, frozenset[str]]:
+    """By SONAME, the stable C shims that every patch of this minor release exports."""
+    return {soname: frozenset(names) for soname, names in _stored(minor)["shims"].items()}
+
+
+def release(minor: str) -> Release:
+    facts = _stored(minor)
+    libraries = {name: Provided(**entry) for name, entry in facts["libraries"].items()}
+    return Release(facts["version"], facts["cuda"], facts["python"], facts["pythons"], libraries)
+
+
+@functools.cache
+def _stored(minor: str) -> Any:
+    if minor not in minors():
+        raise InputError(
+            f"this keel has no facts on torch {minor}. Choose from {', '.join(minors())}, "
+            "or upgrade torchkeel-kit."
+        )
+    facts = json.loads((DATA / f"{minor}.json").read_text())
+    if facts["schema"] != SCHEMA:
+        raise InputError(f"{DATA} is of another version of keel. Reinstall torchkeel-kit.")
+    return facts
