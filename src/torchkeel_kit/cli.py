@@ -12,6 +12,7 @@ from .errors import KeelError
 # that is called gets imported, so no command waits for another's dependencies.
 COMMANDS = {
     "build": "build a project's wheels and conda packages",
+    "audit": "say on which torch releases artifacts load, without running them",
     "matrix": "install artifacts beside each torch release, and run them there",
 }
 

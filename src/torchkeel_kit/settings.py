@@ -1,9 +1,11 @@
 """A project's `[tool.keel]` table, as one typed model. docs/kit.md is its reference."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import toml_file
+from .audit.findings import CODES
 from .errors import InputError
 
 SCHEMA = 1
@@ -25,15 +27,37 @@ class Settings:
     backends: dict[str, Backend]
     test_command: str
     test_requires: tuple[str, ...]
+    name: str = ""
+    # Codes of the audit's findings.
+    waive: tuple[str, ...] = ()
+
+    def owns(self, distribution: str) -> bool:
+        """Whether `distribution` is this project or a backend of it. Without names, it is."""
+        return not (self.name and distribution) or f"{_normal(distribution)}-".startswith(
+            f"{self.name}-"
+        )
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def here() -> Settings | None:
+    """The settings of the project in the current folder, if there is one."""
+    return load(Path.cwd()) if Path("pyproject.toml").is_file() else None
 
 
 def load(project: Path) -> Settings:
     root = project.resolve()
     if not (root / "pyproject.toml").is_file():
         raise InputError(f"{project} has no pyproject.toml. Name the project's top folder.")
-    keel = toml_file.read(root / "pyproject.toml").table("tool").table("keel")
+    file = toml_file.read(root / "pyproject.toml")
+    keel = file.table("tool").table("keel")
     keel.check_schema(SCHEMA)
-    keel.allow_only(("schema", "backends", "test-command", "test-requires"))
+    keel.allow_only(("schema", "backends", "test-command", "test-requires", "waive"))
+    for code in keel.strings("waive"):
+        if code not in CODES:
+            keel.fail("waive", f"unknown code {code!r}. {toml_file.suggest(code, CODES)}", code)
     tables = keel.table("backends")
     tables.allow_only(BACKENDS)
     return Settings(
@@ -41,6 +65,8 @@ def load(project: Path) -> Settings:
         backends={name: _backend(root, name, tables.table(name)) for name in [*tables] or ["cpu"]},
         test_command=keel.string("test-command"),
         test_requires=keel.strings("test-requires"),
+        name=_normal(file.table("project").string("name")),
+        waive=keel.strings("waive"),
     )
 
 

@@ -54,28 +54,31 @@ class Layout:
 
     def __init__(self, artifact: Artifact, beside: Sequence[Artifact] = ()) -> None:
         self.artifact = artifact
-        self._by_name: dict[str, list[Binary]] = {}
-        for owner in (artifact, *beside):
-            by_path = {library.path: library for library in owner.libraries}
-            names = [(n, lib) for lib in owner.libraries for n in {lib.name, lib.elf.soname} if n]
-            links = owner.links.items()
-            names += [(posixpath.basename(n), by_path[to]) for n, to in links if to in by_path]
-            for name, library in names:
-                self._by_name.setdefault(name, []).append(library)
         self._all = [library for owner in (artifact, *beside) for library in owner.libraries]
+        self._by_path = {library.path: library for library in self._all}
+        for owner in (artifact, *beside):
+            for link, target in owner.links.items():
+                if target in self._by_path:
+                    self._by_path[link] = self._by_path[target]
+        self._by_soname: dict[str, list[Binary]] = {}
+        for library in self._all:
+            if library.elf.soname and library.name.startswith(library.elf.soname):
+                self._by_soname.setdefault(library.elf.soname, []).append(library)
         self.closure = cache(self._closure)
+        self.scope = cache(self._scope)
 
     def sibling(self, user: Binary, needed: str) -> Binary | None:
         """The library here that `needed` stands for.
 
-        Without an RPATH to it, it serves only if its SONAME matches and it is loaded first.
+        Without an RPATH to it, it serves only if its SONAME matches and the package loads it first.
+        No package does that with a copy that wheel repair renamed.
         """
-        folders = search_folders(user)
-        candidates = [other for other in self._by_name.get(needed, []) if other is not user]
-        for other in candidates:
-            if (posixpath.dirname(other.path) or ".") in folders:
-                return other
-        named = [other for other in candidates if other.elf.soname == needed]
+        if sonames.TORCH.match(needed):
+            return None  # torch's own copy is loaded already.
+        for folder in search_folders(user):
+            if other := self._by_path.get(posixpath.normpath(f"{folder}/{needed}")):
+                return other if other is not user else None
+        named = [other for other in self._by_soname.get(needed, []) if other is not user]
         nearest = sorted(named, key=lambda o: -len(posixpath.commonprefix([o.path, user.path])))
         return next(iter(nearest), None)
 
@@ -94,14 +97,18 @@ class Layout:
                 stack.append((other, iter(other.elf.needed)))
         return found
 
+    def needs_outside(self, user: Binary) -> list[str]:
+        """The SONAMEs that it needs from elsewhere, but for what every host has."""
+        return [n for n in user.elf.needed if not (sonames.is_system(n) or self.sibling(user, n))]
+
     def outside(self, library: Binary) -> list[str]:
-        """The SONAMEs that it and its siblings need from elsewhere, but for what every host has."""
-        return [
-            name
-            for user in self.closure(library)
-            for name in user.elf.needed
-            if not (sonames.is_system(name) or self.sibling(user, name))
-        ]
+        """The same, with those of the siblings that it needs."""
+        return [name for user in self.closure(library) for name in self.needs_outside(user)]
+
+    def _scope(self, library: Binary) -> list[Binary]:
+        """`library`, after every sibling that must be loaded for it."""
+        tops = (*self.lenders(library), library)
+        return list(dict.fromkeys(other for top in tops for other in self.closure(top)))
 
     def lenders(self, library: Binary) -> list[Binary]:
         """Siblings that it doesn't name, yet takes symbols from. They must be loaded globally."""
@@ -113,7 +120,8 @@ class Layout:
             wanted -= wanted & other.elf.exports
         found = []
         for other in self._all:
-            if other not in closure and (lent := wanted & other.elf.exports):
+            may_lend = other not in closure and not sonames.TORCH.match(other.name)
+            if may_lend and (lent := wanted & other.elf.exports):
                 wanted -= lent
                 found.append(other)
         return found

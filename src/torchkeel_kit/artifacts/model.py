@@ -1,11 +1,13 @@
 """An artifact as the audit and the matrix see it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from packaging.tags import Tag
 
+from ..releases.symbols import is_python
 from . import gpu, sonames
 from .declared import Dependency
 from .elf import Elf
@@ -25,6 +27,10 @@ class Binary:
     @property
     def name(self) -> str:
         return PurePosixPath(self.path).name
+
+    @property
+    def uses_python(self) -> bool:
+        return any(is_python(symbol.name) for symbol in self.elf.imports)
 
     @property
     def device(self) -> str:
@@ -60,6 +66,13 @@ class Artifact:
     @property
     def libraries(self) -> list[Binary]:
         return [binary for binary in self.binaries if binary.elf.is_library]
+
+    @property
+    def architectures(self) -> set[str]:
+        """Those that its tags or its subdir name. Empty if it names none."""
+        platforms = [tag.platform for tag in self.tags] or [self.subdir.replace("-64", "-x86_64")]
+        found = (re.fullmatch(r"[a-z]*linux\d*(?:_\d+_\d+)?[_-](\w+)", p) for p in platforms)
+        return {match[1] for match in found if match}
 
     def requirements_on(self, *names: str) -> list[Dependency]:
         return [dependency for dependency in self.dependencies if dependency.name in names]

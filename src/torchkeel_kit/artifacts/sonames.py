@@ -23,10 +23,12 @@ CUDA_TOOLKIT = _family(
     "npp[a-z]*",
     "nccl",
 )
-# The runtimes that come with a ROCm or XPU build of torch.
-OTHER_TOOLKIT = _family(
-    r"(?:amdhip64|hip|roc|rccl|MIOpen|hsa-runtime64|amd_comgr)\w*",
-    "sycl|ur_loader|svml|irng|imf|intlc",
+# What only a ROCm or XPU build of torch brings.
+OTHER_BUILD = _family(
+    "(?:torch|c10)_(?:hip|xpu)",
+    r"(?:hip|roc)(?:blas|blaslt|fft|rand|rtc|solver|sparse|sparselt|tracer64|tx64)",
+    "amdhip64|amd_comgr|hsa-runtime64|rccl|MIOpen",
+    "sycl|ur_loader",
 )
 DRIVER = _family("cuda", r"nvidia-[\w-]+", "nvcuvid", r"ze_intel_\w+")
 OPENMP = _family("gomp", "omp", "iomp5")
@@ -59,4 +61,4 @@ def is_system(soname: str) -> bool:
 
 def is_vendors(soname: str) -> bool:
     """Whether it is torch's to bring, in some build of torch."""
-    return any(pattern.match(soname) for pattern in (TORCH, CUDA_TOOLKIT, OTHER_TOOLKIT))
+    return any(pattern.match(soname) for pattern in (TORCH, CUDA_TOOLKIT, OTHER_BUILD))

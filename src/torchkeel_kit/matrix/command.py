@@ -6,13 +6,12 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from .. import releases, settings, toml_file
+from .. import releases, settings
 from ..artifacts import reader
 from ..artifacts.model import Artifact
 from ..errors import InputError
 from ..progress import say
+from ..settings import Settings
 from ..terminal import plain
 from . import plan, report, runner
 from .plan import Job, Skip
@@ -72,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.junit.write_text("")
     paths = {path.resolve(): path for path in arguments.artifacts}.values()
     artifacts = [reader.read(path) for path in paths]
-    tests = _Tests(arguments.test)
+    project = settings.here()
     work = [item for group in plan.groups(artifacts) for item in _plan(group, words, arguments)]
     jobs = [item for item in work if isinstance(item, Job)]
     cells = [item for item in work if isinstance(item, Cell)]
@@ -84,7 +83,8 @@ def run(arguments: argparse.Namespace) -> int:
         names = " + ".join(artifact.name for artifact in job.artifacts)
         torch = f"torch {job.torch.version}" if job.torch else "no torch"
         say(plain(f"[{number}/{len(jobs)}] {names} on {job.source}, {torch}, Python {job.python}"))
-        done = runner.run(job, tests.for_job(job, jobs), sources, arguments.timeout)
+        test = _test(job, jobs, arguments.test, project)
+        done = runner.run(job, test, sources, arguments.timeout)
         say(f"[{number}/{len(jobs)}] {', '.join(cell.status.value for cell in done)}")
         cells += done
     if arguments.junit:
@@ -115,32 +115,19 @@ def _plan(
     ]
 
 
-class _Tests:
-    """The test command: the caller's, or that of the project in the current folder."""
-
-    def __init__(self, command: str | None) -> None:
-        self._explicit = command is not None
-        self._project = ""
-        requirements: tuple[str, ...] = ()
-        file = Path("pyproject.toml")
-        if file.is_file():
-            found = settings.load(Path.cwd())
-            self._project = canonicalize_name(toml_file.read(file).table("project").string("name"))
-            requirements = found.test_requires
-            command = found.test_command if command is None else command
-        command = (command or "").replace("{project}", shlex.quote(str(Path.cwd())))
-        self._test = Test(command, requirements if command else ())
-
-    def for_job(self, job: Job, jobs: Sequence[Job]) -> Test:
-        if job.torch is None and any(other.torch for other in jobs):
-            return Test()
-        names = [f"{artifact.name}-" for artifact in job.artifacts]
-        own = not self._project or any(name.startswith(f"{self._project}-") for name in names)
-        if self._explicit or not self._test.command or (own and job.torch):
-            return self._test
-        if not own:
-            say(f"not running the tests of {self._project} on another project's artifact")
+def _test(job: Job, jobs: Sequence[Job], command: str | None, project: Settings | None) -> Test:
+    """The caller's command, or else the project's for its own artifacts."""
+    if job.torch is None and (command is None or any(other.torch for other in jobs)):
         return Test()
+    if command is None and project and project.test_command:
+        if any(project.owns(artifact.name) for artifact in job.artifacts):
+            command = project.test_command
+        else:
+            say(f"not running the tests of {project.name} on another project's artifact")
+    if not command:
+        return Test()
+    command = command.replace("{project}", shlex.quote(str(Path.cwd())))
+    return Test(command, project.test_requires if project else ())
 
 
 def _exit_status(cells: Sequence[Cell], words: Sequence[str]) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from .. import cache, conda
+from .. import cache, conda, index_config
 from ..errors import KeelError
 from ..progress import step
 from .process import SetupError, set_up
@@ -18,11 +18,6 @@ def _uv(*words: str | Path) -> list[str | Path]:
     # From the cache, so that the settings of the project in the current folder don't apply.
     cache.root().mkdir(parents=True, exist_ok=True)
     return [find_uv_bin(), "--directory", cache.root(), "--color", "never", "--quiet", *words]
-
-
-def default_index() -> str | None:
-    """The index that the user's variables put in PyPI's place."""
-    return os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
 
 
 def interpreter(python: str) -> Path:
@@ -55,4 +50,6 @@ def create(prefix: Path, python: str) -> None:
 def install(prefix: Path, requirements: Sequence[str | Path], *options: str | Path) -> None:
     command = _uv("pip", "install", "--python", prefix / "bin" / "python", *options)
     what = ", ".join(r.name if isinstance(r, Path) else r for r in requirements)
-    set_up(f"install {what}", [*command, "--", *requirements])
+    # In a variable, since the address may hold a password.
+    index = {"UV_DEFAULT_INDEX": url} if (url := index_config.index_url()) else {}
+    set_up(f"install {what}", [*command, "--", *requirements], {**os.environ, **index})

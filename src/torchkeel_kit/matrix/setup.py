@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import cache, conda
+from .. import cache, conda, index_config
 from ..progress import step
 from . import conda_forge, environments, isolation, plan, pypi
 from .plan import Job
@@ -65,7 +65,7 @@ def environment(job: Job, requirements: Sequence[str], sources: Sources) -> Iter
                 set_up("import torch", command, isolation.variables(prefix))
 
     if job.source == plan.PYPI:
-        key = cache.key(pypi.interpreter(job.python), pypi.default_index(), sources.index)
+        key = cache.key(pypi.interpreter(job.python), index_config.index_url(), sources.index)
     else:
         key = cache.key(conda.channel(), sources.torch_build)
     name = f"{job.source}-{version.removesuffix('.*') or 'none'}-py{job.python}-{key}"

@@ -57,6 +57,11 @@ def order(version: str) -> tuple[int, ...]:
 
 def minors() -> list[str]:
     """The known minor releases, oldest first."""
+    return list(_listed())
+
+
+@functools.cache
+def _listed() -> list[str]:
     return sorted((path.stem for path in DATA.glob("*.json")), key=order)
 
 
@@ -65,6 +70,7 @@ def shims(minor: str) -> dict[str, frozenset[str]]:
     return {soname: frozenset(names) for soname, names in _stored(minor)["shims"].items()}
 
 
+@functools.cache
 def release(minor: str) -> Release:
     facts = _stored(minor)
     libraries = {name: Provided(**entry) for name, entry in facts["libraries"].items()}

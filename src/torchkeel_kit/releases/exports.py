@@ -13,7 +13,8 @@ from pathlib import Path
 from ..errors import InputError
 from . import DATA, SCHEMA, order
 
-FOLDER = DATA / "exports"
+# The table of the host's libraries. Its one "release" is that of glibc.
+HOST = "host"
 
 
 class Table:
@@ -61,10 +62,13 @@ class Table:
         return b"0"
 
 
-def file_name(soname: str) -> str:
-    return f"{soname}.txt.xz"
+def fresh_table(soname: str) -> Table:
+    return Table(DATA / "exports" / f"{soname}.txt.xz")
 
 
-@functools.cache
-def table(soname: str) -> Table:
-    return Table(FOLDER / file_name(soname))
+table = functools.cache(fresh_table)
+
+
+def on_every_host(symbol: str) -> bool:
+    """Whether glibc or libstdc++ has it on the oldest host that torch runs on."""
+    return bool(table(HOST).minors_with(symbol))

@@ -12,7 +12,7 @@ import unearth
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from .. import cache
+from .. import cache, conda, index_config
 from ..artifacts import elf, sonames
 from ..artifacts.window import Window
 from ..errors import InputError, KeelError
@@ -20,6 +20,11 @@ from ..matrix import isolation, process, pypi
 from ..progress import step
 from . import ARCHITECTURE, DATA, SCHEMA, Provided, exports, minors, order, release
 from .symbols import is_shim
+
+# torch's wheels are manylinux_2_28. These libraries are in its process on every such host.
+_GLIBC = "2.28"
+_HOST_PACKAGES = (f"sysroot_linux-64={_GLIBC}", "libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0")
+_HOST_LIBRARY = re.compile(r"lib(c|m|dl|pthread|stdc\+\+|gcc_s)\.so\.\d")
 
 # Given each library's path and one of its symbols, reports whether and how `import torch` loads it.
 _OBSERVE = """
@@ -64,12 +69,13 @@ def record(minor: str, python: str | None) -> None:
             pypi.install(prefix, [f"torch=={patch}"], "--no-deps", "--no-cache", "--target", target)
             older = _shims(_libraries(target))
             shims = {name: shims[name] & older.get(name, set()) for name in shims}
+        _record_host(Path(temp) / "host")
     provided = {}
     for path, library in libraries.items():
         # A vendor library's interface is C. The C++ that some leak would double the data.
         whole = sonames.TORCH.match(path.name)
         symbols = [name for name in library.exports if whole or not name.startswith("_Z")]
-        exports.Table(exports.FOLDER / exports.file_name(path.name)).write_with(minor, symbols)
+        exports.fresh_table(path.name).write_with(minor, symbols)
         provided[path.name] = Provided(
             path=str(path.relative_to(site)),
             loaded=observed["scopes"][str(path)],
@@ -88,10 +94,24 @@ def record(minor: str, python: str | None) -> None:
     (DATA / f"{minor}.json").write_text(json.dumps(facts, indent=0) + "\n")
 
 
+def _record_host(prefix: Path) -> None:
+    """Records what satisfies a symbol that the linker left without a version."""
+    conda.create(prefix, _HOST_PACKAGES, dependencies=False)
+    paths = [*prefix.glob("*/sysroot/lib64/*.so.*"), *prefix.glob("lib/*.so.*")]
+    found = (_read(path) for path in paths if _HOST_LIBRARY.fullmatch(path.name))
+    symbols = {symbol for library in found for symbol in library.exports}
+    exports.fresh_table(exports.HOST).write_with(_GLIBC, symbols)
+
+
+def _read(path: Path) -> elf.Elf:
+    with path.open("rb") as stream:
+        return elf.read(Window(stream))
+
+
 def _patches(minor: str) -> dict[str, list[str]]:
     """Each patch release on the index, with the Pythons that it has wheels for, oldest first."""
     finder = unearth.PackageFinder(
-        index_urls=filter(None, [pypi.default_index()]), ignore_compatibility=True
+        index_urls=filter(None, [index_config.index_url()]), ignore_compatibility=True
     )
     found: dict[str, set[str]] = {}
     for package in finder.find_matches(f"torch=={minor}.*"):
@@ -106,11 +126,8 @@ def _patches(minor: str) -> dict[str, list[str]]:
 
 
 def _libraries(site: Path) -> dict[Path, elf.Elf]:
-    libraries = {}
-    for path in sorted([*site.glob("torch/lib/lib*.so*"), *site.glob("nvidia/*/lib/lib*.so*")]):
-        with path.open("rb") as stream:
-            libraries[path] = elf.read(Window(stream))
-    return libraries
+    paths = [*site.glob("torch/lib/lib*.so*"), *site.glob("nvidia/*/lib/lib*.so*")]
+    return {path: _read(path) for path in sorted(paths)}
 
 
 def _shims(libraries: dict[Path, elf.Elf]) -> dict[str, set[str]]:

@@ -1,0 +1,1 @@
+"""`keel audit`. The command is the interface; these modules are internal."""
