@@ -22,6 +22,7 @@ else:
 UNKNOWN = "unknown"
 
 _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
+_FATBIN = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _SPIRV = b"\x03\x02\x23\x07"
 _DEVICE_SECTION = re.compile(rf"\.nv_fatbin|\.hip_fatbin|{_BUNDLE.decode()}sycl-")
 _FATBIN_KINDS = {1: "compute", 2: "sm", 8: "lto"}
@@ -33,15 +34,14 @@ def targets(file: Window, elf: Elf) -> tuple[str, ...]:
     found: set[str] = set()
     unread = file.size  # Sections don't overlap, so together they can't be larger.
     for name, start, end in elf.sections or [("", 0, file.size)]:
-        dedicated = _DEVICE_SECTION.match(name)
-        if dedicated or name in ("", ".rodata"):
+        if _DEVICE_SECTION.match(name) or name in ("", ".rodata"):
             unread -= end - start
             if unread < 0:
                 raise DamagedError("its sections overlap")
             if name.endswith("spir64_gen"):
                 found.add("spir64_gen")
             elif start < end:
-                found |= _scan(file, start, end, dedicated=bool(dedicated))
+                found |= _scan(file, name, start, end)
     return tuple(sorted(found, key=_order))
 
 
@@ -54,24 +54,26 @@ def device(target: str) -> str | None:
 
 
 def _order(target: str) -> tuple[bool, list[str]]:
-    return not target.startswith("sm_"), [part.zfill(8) for part in re.split(r"(\d+)", target)]
+    return not target.startswith("sm_"), [
+        p.zfill(8) if p.isdigit() else p for p in re.split(r"(\d+)", target)
+    ]
 
 
-def _scan(file: Window, start: int, end: int, *, dedicated: bool) -> set[str]:
-    """Outside a section that is `dedicated` to device code, a magic number may be mere data."""
+def _scan(file: Window, section: str, start: int, end: int) -> set[str]:
+    """A magic number that heads nothing valid is mere data, unless its kind is known to be here."""
+    dedicated = _DEVICE_SECTION.match(section)
     found: set[str] = set()
-    for magic, parse in _CONTAINERS.items():
-        resume = start
+    for magic in [_FATBIN] if section == ".nv_fatbin" else _CONTAINERS:
+        resume, read, damaged = start, set(), False
         for offset in file.find_all(magic, start, end):
             if offset >= resume:
                 try:
-                    inside, resume = parse(file, offset)
+                    inside, resume = _CONTAINERS[magic](file, offset)
+                    read |= inside
                 except DamagedError:
-                    inside = {UNKNOWN} if dedicated else set()
-                found |= inside
-        if found and dedicated:
-            return found
-    return {UNKNOWN} if dedicated else found
+                    damaged = True
+        found |= read | ({UNKNOWN} if dedicated and read and damaged else set())
+    return found or ({UNKNOWN} if dedicated else set())
 
 
 def _fatbin(file: Window, offset: int) -> tuple[set[str], int]:
@@ -140,7 +142,7 @@ def _spirv(file: Window, offset: int) -> tuple[set[str], int]:
 
 # Each parser returns the targets in the container at an offset, and where to look for the next.
 _CONTAINERS: dict[bytes, Callable[[Window, int], tuple[set[str], int]]] = {
-    b"\x50\xed\x55\xba\x01\x00\x10\x00": _fatbin,
+    _FATBIN: _fatbin,
     b"CCOB": _compressed_bundle,
     _BUNDLE: _bundle,
     _SPIRV: _spirv,

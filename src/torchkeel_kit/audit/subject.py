@@ -1,5 +1,6 @@
 """An artifact, with what the audit has worked out about it. Rules read this."""
 
+import functools
 from collections.abc import Sequence
 
 from .. import releases
@@ -76,9 +77,9 @@ class Subject:
     @property
     def possible(self) -> list[str]:
         """The releases on which nothing is known to stop it."""
-        return self.minors(Outcome.LOADS, Outcome.UNKNOWN)
+        return [m for m in self.minors(Outcome.LOADS, Outcome.UNKNOWN) if m in self.resolves_on]
 
-    @property
+    @functools.cached_property
     def resolves_on(self) -> list[str]:
         """The releases whose exports satisfy it, whatever else it needs."""
 

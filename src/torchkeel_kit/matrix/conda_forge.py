@@ -4,7 +4,6 @@ rattler runs in a child process, for the reasons that `torchkeel_kit.conda` give
 """
 
 import asyncio
-import functools
 import json
 import os
 import platform
@@ -30,7 +29,6 @@ def _in_child(what: str, function: str, *arguments: object) -> Any:
     return json.loads(output.splitlines()[-1])
 
 
-@functools.cache
 def torch_builds(pattern: str) -> dict[str, dict[str, str]]:
     """For each version with a build that matches `pattern`: by Python, such a build's name."""
     return dict(_in_child("list the releases of pytorch", "list", pattern))
@@ -58,6 +56,8 @@ async def _list(pattern: str) -> dict[str, dict[str, str]]:
             if name == "python_abi" and not line.endswith("t"):  # not free-threaded
                 builds = found.setdefault(str(record.version), {})
                 builds[rest[0].removesuffix(".*")] = record.build
+    if not found:
+        raise LookupError(f"no build matches {pattern}. Check --torch-build and the channel")
     return found
 
 

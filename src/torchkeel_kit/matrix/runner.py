@@ -117,7 +117,8 @@ def _conclude(cell: Cell, present: set[str]) -> tuple[Status, str | None]:
     absent = [s for s in cell.steps if s.counts and s.status is Status.HOST_LIBRARY_ABSENT]
     if step := _fault(cell) or next(iter(absent), None):
         return step.status, f"{step.kind} {step.subject}: {step.reason}"
+    tested = [step.subject for step in cell.steps if step.kind == "test"]
     if cell.absent_devices and not _gpus(cell.artifact) & present:
-        return Status.DEVICE_ABSENT, f"no {' or '.join(cell.absent_devices)} device here"
-    tested = any(step.kind == "test" for step in cell.steps)
+        anyway = f"; the tests ran on {', '.join(tested)} alone" if tested else ""
+        return Status.DEVICE_ABSENT, f"no {' or '.join(cell.absent_devices)} device here{anyway}"
     return Status.PASSED if tested else Status.LOADS, None
