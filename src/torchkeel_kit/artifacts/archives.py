@@ -5,7 +5,6 @@ same, because the matrix hands these files to installers.
 """
 
 import bz2
-import functools
 import lzma
 import os
 import stat
@@ -19,9 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from conda_package_streaming import package_streaming  # type: ignore[import-untyped]
-
-from .window import DamagedError
+from .window import CHUNK, DamagedError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -33,6 +30,8 @@ MOST_MEMBERS = 250_000
 MOST_BYTES = 32 << 30
 # Past this size, the contents may be only so many times the archive.
 RATIO_FROM, MOST_RATIO = 1 << 30, 200
+
+_LONGEST_PATH = 4096
 
 # What the decompressors raise on damaged input.
 UNPACK_ERRORS = (
@@ -80,6 +79,8 @@ class _Limits:
 
 
 def _checked(name: str) -> str:
+    if len(name) > _LONGEST_PATH:
+        raise DamagedError(f"a member's name has {len(name):,} characters")
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith(("/", "\\")) or ".." in name.replace("\\", "/").split("/"):
         raise RefusedError(f"its member {name} would leave the folder. Don't install it")
@@ -125,8 +126,11 @@ def _open_zip(path: Path, limits: _Limits) -> zipfile.ZipFile:
         _Limits(0).add(struct.unpack_from("<Q", tail, 32)[0], 0)
     archive = zipfile.ZipFile(path)
     try:
-        limits.add(len(archive.infolist()), sum(info.file_size for info in archive.infolist()))
-    except RefusedError:
+        members = archive.infolist()
+        limits.add(len(members), sum(info.file_size for info in members))
+        if len({info.header_offset for info in members}) < len(members):
+            raise DamagedError("two of its members share their bytes")
+    except (RefusedError, DamagedError):
         archive.close()
         raise
     return archive
@@ -139,7 +143,7 @@ def of_wheel(path: Path) -> Iterator[Member]:
             if name and not info.is_dir():
                 with archive.open(info) as stream:
                     if stat.S_ISLNK(info.external_attr >> 16):
-                        yield Member(name, link=os.fsdecode(stream.read(4096)))
+                        yield Member(name, link=os.fsdecode(stream.read(_LONGEST_PATH)))
                     else:
                         yield Member(name, info.file_size, stream)
 
@@ -154,20 +158,23 @@ class _TarHeader(tarfile.TarInfo):
 
 
 def _of_tar(stream: Any, limits: _Limits) -> Iterator[Member]:
-    opener = functools.partial(tarfile.open, tarinfo=_TarHeader, bufsize=1 << 16)
-    for archive, info in package_streaming.tar_generator(stream, tarfile_open=opener):
-        limits.add(1, info.size)
-        name = _checked(info.name)
-        if info.issym():
-            yield Member(name, link=info.linkname)
-        elif info.islnk():
-            yield Member(name, link="../" * name.count("/") + _checked(info.linkname))
-        elif info.isreg():
-            yield Member(name, info.size, archive.extractfile(info))
-        elif not info.isdir():
-            raise RefusedError(f"its member {name} is a device or a pipe. Don't install it")
+    # Read in order, it only ever seeks forward. tarfile's stream mode would copy every byte twice.
+    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_TarHeader, encoding="utf-8") as archive:
+        for info in archive:
+            limits.add(1, info.size)
+            name = _checked(info.name)
+            if len(info.linkname) > _LONGEST_PATH:
+                raise DamagedError(f"its link {name} has an impossibly long target")
+            if info.issym():
+                yield Member(name, link=info.linkname)
+            elif info.islnk():
+                yield Member(name, link="../" * name.count("/") + _checked(info.linkname))
+            elif info.isreg() and not info.issparse() and info.size >= 0:
+                yield Member(name, info.size, archive.extractfile(info))
+            elif not info.isdir():
+                raise RefusedError(f"its member {name} is not a plain file. Don't install it")
     # The checksums come at the end of the stream.
-    while rest := stream.read(1 << 20):
+    while rest := stream.read(CHUNK):
         limits.add(0, len(rest))
 
 

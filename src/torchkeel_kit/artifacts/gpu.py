@@ -65,13 +65,12 @@ def _scan(file: Window, section: str, start: int, end: int) -> set[str]:
     found: set[str] = set()
     for magic in [_FATBIN] if section == ".nv_fatbin" else _CONTAINERS:
         resume, read, damaged = start, set(), False
-        for offset in file.find_all(magic, start, end):
-            if offset >= resume:
-                try:
-                    inside, resume = _CONTAINERS[magic](file, offset)
-                    read |= inside
-                except DamagedError:
-                    damaged = True
+        while (offset := file.find(magic, resume, end)) is not None:
+            try:
+                inside, resume = _CONTAINERS[magic](file, offset)
+                read |= inside
+            except DamagedError:
+                resume, damaged = offset + len(magic), True
         found |= read | ({UNKNOWN} if dedicated and read and damaged else set())
     return found or ({UNKNOWN} if dedicated else set())
 

@@ -15,9 +15,8 @@ from ..terminal import plain
 from . import archives, elf, gpu, metadata
 from .archives import Member, RefusedError
 from .model import Artifact, Binary, Format
-from .window import DamagedError, Window
+from .window import CHUNK, DamagedError, Window
 
-_CHUNK = 1 << 20
 _LARGEST_METADATA = 64 << 20
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 _FOREIGN_NAME = re.compile(r"\.(dll|pyd|dylib)$")
@@ -94,7 +93,7 @@ def _read(path: Path) -> Artifact:
     if artifact.format != "folder":
         digest = hashlib.sha256()
         with path.open("rb") as stream:
-            while chunk := stream.read(_CHUNK):
+            while chunk := stream.read(CHUNK):
                 digest.update(chunk)
         artifact.sha256 = digest.hexdigest()
     return artifact
@@ -124,13 +123,13 @@ def _examine(artifact: Artifact, name: str, stream: IO[bytes]) -> None:
             if packed:
                 copy = stack.enter_context(tempfile.TemporaryFile())
                 copy.write(head)
-                shutil.copyfileobj(stream, copy, _CHUNK)
+                shutil.copyfileobj(stream, copy, CHUNK)
                 stream = copy
             _add_binary(artifact, name, Window(stream))
         return
     if installed:
         _refuse_impostor(artifact, name, head)
-    while artifact.format == "wheel" and stream.read(_CHUNK):
+    while artifact.format == "wheel" and stream.read(CHUNK):
         pass  # zipfile compares the checksum at the member's end.
 
 

@@ -1,10 +1,10 @@
 """Bounds-checked reads from a binary file that may be damaged or very large."""
 
 import struct
-from collections.abc import Iterator
 from typing import IO, Any
 
-_CHUNK = 1 << 20
+# Small enough that the allocator reuses its buffers, instead of mapping fresh pages for each.
+CHUNK = 1 << 16
 
 
 class DamagedError(ValueError):
@@ -32,14 +32,9 @@ class Window:
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
 
-    def chunks(self, start: int, end: int, overlap: int = 0) -> Iterator[tuple[int, bytes]]:
-        """(offset, bytes) from `start` to `end`, each running `overlap` bytes into the next."""
-        for offset in range(start, end, _CHUNK):
-            yield offset, self.read(offset, min(_CHUNK + overlap, end - offset), "a section")
-
-    def find_all(self, magic: bytes, start: int, end: int) -> Iterator[int]:
-        for offset, chunk in self.chunks(start, end, len(magic) - 1):
-            found = chunk.find(magic)
-            while found >= 0:
-                yield offset + found
-                found = chunk.find(magic, found + 1)
+    def find(self, magic: bytes, start: int, end: int) -> int | None:
+        for offset in range(start, end, CHUNK):
+            chunk = self.read(offset, min(CHUNK + len(magic) - 1, end - offset), "a section")
+            if (found := chunk.find(magic)) >= 0:
+                return offset + found
+        return None

@@ -31,6 +31,10 @@ class Finished:
     seconds: float
 
 
+def _leave(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)
+
+
 def run(
     command: Sequence[str | Path],
     *,
@@ -50,6 +54,8 @@ def run(
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        # The child has a session of its own, so a signal that ends keel would pass it by.
+        handler = signal.signal(signal.SIGTERM, _leave)
         try:
             status: int | None = child.wait(seconds)
         except subprocess.TimeoutExpired:
@@ -58,6 +64,7 @@ def run(
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
+            signal.signal(signal.SIGTERM, handler)
         log.seek(max(0, log.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
         return Finished(status, log.read().decode(errors="replace"), time.monotonic() - started)
 

@@ -48,10 +48,10 @@ def environment(job: Job, requirements: Sequence[str], sources: Sources) -> Iter
     """Raises SetupError."""
     version = job.torch.version if job.torch else ""
     options = ["--index", sources.index] if sources.index else []
-    label = f"torch {version}" if version else "no torch"
+    label = f"torch {version} from {job.source}" if version else "an environment"
 
     def build(prefix: Path) -> None:
-        with step(f"installing Python {job.python} and {label} from {job.source}"):
+        with step(f"setting up {label} with Python {job.python}"):
             if job.source == plan.PYPI:
                 pypi.create(prefix, job.python)
                 if version:

@@ -98,6 +98,14 @@ def test_a_changed_byte_in_a_member_that_is_no_library(tmp_path):
     refused(path, "damaged")
 
 
+def test_members_that_share_their_bytes(tmp_path):
+    path = make.wheel(tmp_path, {"ext/twin": ""})
+    whole = bytearray(path.read_bytes())
+    struct.pack_into("<I", whole, whole.rindex(b"PK\x01\x02") + 42, 0)
+    path.write_bytes(whole)
+    refused(path, "share their bytes")
+
+
 def test_a_conda_package_that_lacks_a_listed_file(tmp_path):
     listed = json.dumps({"paths": [{"_path": "lib/libk.so"}]})
     refused(make.conda(tmp_path, {}, info={"info/paths.json": listed}), "lacks lib/libk.so")
@@ -128,7 +136,9 @@ def test_a_member_that_would_leave_the_folder(tmp_path, name):
         ({"hard": Link("../outside", tarfile.LNKTYPE)}, "would leave"),
         ({"lib": Link("share"), "lib/file": ""}, "through a link"),
         ({"a": Link("b"), "b": Link("a")}, "in a circle"),
-        ({"pipe": Link("", tarfile.FIFOTYPE)}, "a device or a pipe"),
+        ({"pipe": Link("", tarfile.FIFOTYPE)}, "not a plain file"),
+        ({"a" * 6000: ""}, "6,000 characters"),
+        ({"a": Link("b/" * 3000)}, "impossibly long"),
     ],
 )
 def test_links_and_special_files(tmp_path, files, cause):

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -108,12 +110,29 @@ def test_the_test_commands_result(command, expected):
     assert (status, statuses(cells)) == (1, [expected])
 
 
+HANG = "sleep 600 & echo $! > {project}/pid"
+
+
+def the_hung_child_ends():
+    for _ in range(100):
+        try:
+            if Path("/proc", Path("pid").read_text().strip(), "stat").read_text().split()[2] == "Z":
+                return True
+        except (FileNotFoundError, ProcessLookupError):
+            return Path("pid").exists()
+        time.sleep(0.05)
+    return False
+
+
 def test_a_hung_test_is_stopped_with_its_children():
-    command = "sleep 600 & echo $! > {project}/pid; wait"
-    assert statuses(matrix(extension(), "--test", command, "--timeout", 3)[1]) == ["timeout"]
-    state = Path("/proc", Path("pid").read_text().strip(), "stat")
-    time.sleep(0.2)
-    assert not state.exists() or state.read_text().split()[2] == "Z"
+    _, cells = matrix(extension(), "--test", f"{HANG}; wait", "--timeout", 3)
+    assert (statuses(cells), the_hung_child_ends()) == (["timeout"], True)
+
+
+def test_terminating_keel_stops_the_test():
+    command = [sys.executable, "-m", "torchkeel_kit", "matrix", extension(), "--torch", "2.10"]
+    done = subprocess.run([*command, "--test", f"{HANG}; sleep 1; kill $PPID; wait"], check=False)
+    assert (done.returncode, the_hung_child_ends()) == (143, True)
 
 
 def test_an_import_can_fail_although_the_libraries_load():
