@@ -79,6 +79,23 @@ class Table:
                 self.fail(key, f"expected strings in quotes, found {item!r}.", item)
         return tuple(items)
 
+    def words(self, key: str) -> tuple[str, ...]:
+        """A list of strings or whole numbers, as strings."""
+        items = self._get(key, [], list, 'a list, such as ["a", "b"]')
+        for item in items:
+            if type(item) not in (str, int):
+                self.fail(key, f"expected strings or whole numbers, found {item!r}.", item)
+        return tuple(map(str, items))
+
+    def choices(self, key: str, known: Collection[str]) -> tuple[str, ...]:
+        """A list drawn from `known`, in any letter case and order; returned in that of `known`."""
+        lowered = {choice.lower() for choice in known}
+        words = {word.strip().lower(): word for word in self.words(key)}
+        for word, as_written in words.items():
+            if word not in lowered:
+                self.fail(key, f"unknown value {as_written!r}. {suggest(word, known)}", as_written)
+        return tuple(choice for choice in known if choice.lower() in words)
+
     def _get(self, key: str, default: object, kind: type, wanted: str) -> Any:
         value = self.values.get(key, default)
         if type(value) is not kind:

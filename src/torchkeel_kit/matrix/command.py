@@ -44,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--test", metavar="COMMAND", help="a shell command (default: [tool.keel] test-command)")
     add(
+        "--test-requires",
+        action="append",
+        metavar="REQUIREMENT",
+        help="a package that the command needs (default: [tool.keel] test-requires)",
+    )
+    add(
         "--timeout",
         type=int,
         default=1800,
@@ -83,7 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
         names = " + ".join(artifact.name for artifact in job.artifacts)
         torch = f"torch {job.torch.version}" if job.torch else "no torch"
         say(plain(f"[{number}/{len(jobs)}] {names} on {job.source}, {torch}, Python {job.python}"))
-        test = _test(job, jobs, arguments.test, project)
+        test = _test(job, jobs, arguments, project)
         done = runner.run(job, test, sources, arguments.timeout)
         say(f"[{number}/{len(jobs)}] {', '.join(cell.status.value for cell in done)}")
         cells += done
@@ -115,8 +121,11 @@ def _plan(
     ]
 
 
-def _test(job: Job, jobs: Sequence[Job], command: str | None, project: Settings | None) -> Test:
+def _test(
+    job: Job, jobs: Sequence[Job], arguments: argparse.Namespace, project: Settings | None
+) -> Test:
     """The caller's command, or else the project's for its own artifacts."""
+    command = arguments.test
     if job.torch is None and (command is None or any(other.torch for other in jobs)):
         return Test()
     if command is None and project and project.test_command:
@@ -127,7 +136,9 @@ def _test(job: Job, jobs: Sequence[Job], command: str | None, project: Settings 
     if not command:
         return Test()
     command = command.replace("{project}", shlex.quote(str(Path.cwd())))
-    return Test(command, project.test_requires if project else ())
+    return Test(
+        command, tuple(arguments.test_requires or (project.test_requires if project else ()))
+    )
 
 
 def _exit_status(cells: Sequence[Cell], words: Sequence[str]) -> int:

@@ -182,6 +182,8 @@ def test_the_projects_tests_run_outside_the_checkout_on_its_own_artifacts(index,
         'test-command = "python - < {project}/check"\ntest-requires = ["helper"]\n'
     )
     assert statuses(matrix(extension(), extension(name="other"))[1]) == ["passed", "loads"]
+    _, (cell,) = matrix(extension(), "--test-requires", "absent-helper")
+    assert (cell["status"], "absent-helper" in cell["reason"]) == ("setup-error", True)
 
 
 def test_a_cell_leaves_nothing_to_the_next():

@@ -1,0 +1,131 @@
+# keel_add_library(<name> BACKEND cpu|cuda SOURCES <file>...
+#                  [TORCH_MIN <minor>] [USES <library>...] [CATALOGUE <file>] [PACKAGE <folder>])
+#
+# Adds the target <name>, and installs it with its manifest into <PACKAGE>/lib/<backend>.
+#
+# A macro, because a language can't be enabled from inside a function.
+macro(keel_add_library name)
+  cmake_parse_arguments(_keel "" "BACKEND" "" ${ARGN})
+  if(NOT COMMAND _keel_backend_${_keel_BACKEND})
+    message(FATAL_ERROR "keel_add_library(${name}): BACKEND is '${_keel_BACKEND}'. "
+                        "Choose from: cpu, cuda.")
+  endif()
+  cmake_language(CALL _keel_enable_${_keel_BACKEND})
+  _keel_add_library(${name} ${ARGN})
+endmacro()
+
+function(_keel_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "BACKEND;TORCH_MIN;CATALOGUE;PACKAGE" "SOURCES;USES")
+  if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT arg_SOURCES)
+    message(FATAL_ERROR "keel_add_library(${name}): can't use '${arg_UNPARSED_ARGUMENTS}"
+      "${arg_KEYWORDS_MISSING_VALUES}'. It takes BACKEND and SOURCES, and may take TORCH_MIN, "
+      "USES, CATALOGUE and PACKAGE, each with a value.")
+  endif()
+  if(NOT arg_TORCH_MIN)
+    set(arg_TORCH_MIN 2.10)
+  endif()
+  _keel_package(package "${arg_PACKAGE}")
+  set(stem "lib${package}_${name}")
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/keel/${name}")
+
+  _keel_plan_arguments(arguments ${arg_BACKEND} "${arg_CATALOGUE}")
+  _keel_write_plan("${folder}" "${arg_USES}" ${arguments}
+    --name ${name} --file ${stem}.so --backend ${arg_BACKEND} --torch-min ${arg_TORCH_MIN})
+  include("${folder}/plan.cmake")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${plan_inputs})
+
+  # Units come last. Where an inline function was compiled with and without instruction-set flags,
+  # the linker keeps the first copy, which must be the one that every CPU can run.
+  add_library(${name} MODULE ${arg_SOURCES} ${plan_units})
+  set_target_properties(${name} PROPERTIES PREFIX "" OUTPUT_NAME ${stem})
+  _keel_shared_flags(${name} ${arg_BACKEND} ${plan_torch_version})
+  target_include_directories(${name} PRIVATE "${folder}")
+  target_include_directories(${name} SYSTEM PRIVATE ${plan_includes})
+  cmake_language(CALL _keel_backend_${arg_BACKEND} ${name})
+  foreach(library IN LISTS arg_USES)
+    if(COMMAND _keel_use_${library})
+      cmake_language(CALL _keel_use_${library} ${name})
+    endif()
+  endforeach()
+
+  list(FILTER arg_SOURCES INCLUDE REGEX "\\.cu$")
+  set_property(SOURCE ${arg_SOURCES} APPEND PROPERTY COMPILE_OPTIONS ${plan_flags})
+  set(index 0)
+  foreach(unit IN LISTS plan_units)
+    set_property(SOURCE "${unit}" PROPERTY COMPILE_OPTIONS ${plan_unit_flags_${index}})
+    math(EXPR index "${index} + 1")
+  endforeach()
+
+  _keel_link_torch(${name} "${folder}" "${plan_stubs}")
+  _keel_hide_symbols(${name} "${folder}")
+  _keel_link_old_libstdcxx(${name})
+
+  set(destination "${package}/lib/${arg_BACKEND}")
+  install(TARGETS ${name} LIBRARY DESTINATION "${destination}")
+  install(FILES "${folder}/manifest.json" DESTINATION "${destination}" RENAME ${stem}.json)
+  _keel_clear_rpath(${name} "${destination}")
+endfunction()
+
+# keel_install_loader([PACKAGE <folder>])
+#
+# Installs the loader as <PACKAGE>/_loader.py, so that the package needs no kit at run time.
+function(keel_install_loader)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "PACKAGE" "")
+  if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES)
+    message(FATAL_ERROR "keel_install_loader takes only PACKAGE <folder>.")
+  endif()
+  _keel_package(package "${arg_PACKAGE}")
+  _keel_kit_dir(kit)
+  install(FILES "${kit}/runtime/loader.py" DESTINATION "${package}" RENAME _loader.py)
+endfunction()
+
+# The Python package to install into: the one named, else the one called after the distribution.
+function(_keel_package out named)
+  set(candidates ${named} ${SKBUILD_PROJECT_NAME} ${PROJECT_NAME})
+  list(GET candidates 0 package)
+  string(MAKE_C_IDENTIFIER "${package}" package)
+  set(${out} ${package} PARENT_SCOPE)
+endfunction()
+
+function(_keel_plan_arguments out backend catalogue)
+  set(version ${SKBUILD_PROJECT_VERSION_FULL} ${PROJECT_VERSION} 0)
+  list(GET version 0 version)
+  _keel_setting(receipt KEEL_RECEIPT)
+  string(TOUPPER ${backend} upper)
+  _keel_setting(targets KEEL_${upper}_TARGETS)
+  string(REGEX REPLACE "[, ]+" ";" targets "${targets}")
+  set(arguments
+    --project "${PROJECT_SOURCE_DIR}" --version ${version} --machine ${CMAKE_SYSTEM_PROCESSOR}
+    "--receipt=${receipt}" --gpu-targets ${targets}
+    --compilers "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+  if(CMAKE_${upper}_COMPILER_ID)
+    list(APPEND arguments "${CMAKE_${upper}_COMPILER_ID} ${CMAKE_${upper}_COMPILER_VERSION}")
+  endif()
+  if(catalogue)
+    cmake_path(ABSOLUTE_PATH catalogue)
+    list(APPEND arguments --catalogue "${catalogue}")
+  endif()
+  set(${out} "${arguments}" PARENT_SCOPE)
+endfunction()
+
+# The flags that every backend shares.
+function(_keel_shared_flags target backend torch_version)
+  _keel_kit_dir(kit)
+  string(TOUPPER ${backend} upper)
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  target_compile_definitions(${target} PRIVATE KEEL_BACKEND_${upper}
+    TORCH_TARGET_VERSION=${torch_version})
+  target_include_directories(${target} PRIVATE "${kit}/include")
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+  set_target_properties(${target} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+
+  find_program(KEEL_COMPILER_CACHE NAMES ccache sccache DOC "Compiler cache; OFF for none")
+  foreach(language CXX CUDA)
+    if(KEEL_COMPILER_CACHE AND NOT CMAKE_${language}_COMPILER_LAUNCHER)
+      set_property(TARGET ${target} PROPERTY ${language}_COMPILER_LAUNCHER "${KEEL_COMPILER_CACHE}")
+    endif()
+  endforeach()
+endfunction()

@@ -1,0 +1,45 @@
+# How a library is linked, so that it loads beside any torch and disturbs nothing there.
+
+# Links against stand-ins that have libtorch's SONAMEs and only the shims of TORCH_MIN. A newer
+# shim, or any C++ symbol of torch, is then an undefined reference. No torch need be installed.
+function(_keel_link_torch target folder stubs)
+  foreach(library IN LISTS stubs)
+    set(stub "${target}_stub_${library}")
+    add_library(${stub} SHARED "${folder}/stubs/${library}.cpp")
+    set_target_properties(${stub} PROPERTIES
+      OUTPUT_NAME ${library}
+      LIBRARY_OUTPUT_DIRECTORY "${folder}/stubs"
+      CXX_VISIBILITY_PRESET default)
+    target_link_libraries(${target} PRIVATE ${stub})
+  endforeach()
+  # torch's error path looks newer shims up with dlsym.
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE "LINKER:--no-undefined")
+endfunction()
+
+# Operators register themselves as the library loads, so it exports nothing. Hidden visibility
+# alone would leave the instances of std:: templates, and whatever static archives bring.
+function(_keel_hide_symbols target folder)
+  file(CONFIGURE OUTPUT "${folder}/exports.map" CONTENT "{ local: *; };\n")
+  target_link_options(${target} PRIVATE
+    "-Wl,--version-script=${folder}/exports.map" "LINKER:--gc-sections,--as-needed")
+endfunction()
+
+# A new compiler's libstdc++ is too new for a manylinux tag, and a wholly static one keeps its own
+# exception state, which corrupts the host's. So an old shared one comes first and supplies all it
+# can; the compiler's static one fills in the rest.
+function(_keel_link_old_libstdcxx target)
+  _keel_setting(old KEEL_LIBSTDCXX)
+  if(old)
+    target_link_libraries(${target} PRIVATE "${old}" -l:libstdc++.a)
+    target_link_options(${target} PRIVATE -static-libstdc++)
+  endif()
+endfunction()
+
+# torch is imported first, so every dependency is found among the loaded libraries. conda's gcc adds
+# an RPATH of its own; CMake clears it in place, where patchelf would move device code around.
+function(_keel_clear_rpath target destination)
+  set_target_properties(${target} PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH "")
+  set(installed "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${destination}")
+  install(CODE "file(RPATH_REMOVE FILE \"${installed}/$<TARGET_FILE_NAME:${target}>\")")
+endfunction()

@@ -1,0 +1,51 @@
+# Runs the kit's Python, which finds headers, resolves the receipt and writes generated files.
+
+# A setting is a CMake variable, else the environment variable of the same name.
+function(_keel_setting out name)
+  if(DEFINED ${name})
+    set(${out} "${${name}}" PARENT_SCOPE)
+  else()
+    set(${out} "$ENV{${name}}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# The folder of the torchkeel_kit package: beside this one in a checkout, above it once installed.
+function(_keel_kit_dir out)
+  file(REAL_PATH "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/.." root)
+  if(EXISTS "${root}/src/torchkeel_kit/__init__.py")
+    set(${out} "${root}/src/torchkeel_kit" PARENT_SCOPE)
+  else()
+    file(REAL_PATH "${root}/../.." installed)
+    set(${out} "${installed}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Writes <folder>/plan.cmake. The other arguments go to torchkeel_kit.configure.
+function(_keel_write_plan folder uses)
+  _keel_setting(python KEEL_PYTHON)
+  if(NOT python)
+    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+    set(python "${Python_EXECUTABLE}")
+  endif()
+
+  set(environment)
+  foreach(library IN ITEMS torch ${uses})
+    string(MAKE_C_IDENTIFIER "KEEL_${library}_DIR" variable)
+    string(TOUPPER "${variable}" variable)
+    _keel_setting(named ${variable})
+    list(APPEND environment "${variable}=${named}")
+  endforeach()
+
+  _keel_kit_dir(kit)
+  cmake_path(GET kit PARENT_PATH import_root)
+  execute_process(
+    COMMAND "${CMAKE_COMMAND}" -E env ${environment}
+            --modify "PYTHONPATH=path_list_prepend:${import_root}" --
+            "${python}" -B -m torchkeel_kit.configure --out "${folder}" --uses ${uses} ${ARGN}
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    OUTPUT_VARIABLE reason
+    RESULT_VARIABLE failed)
+  if(failed)
+    message(FATAL_ERROR " keel_add_library: ${reason}")
+  endif()
+endfunction()

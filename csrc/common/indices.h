@@ -1,0 +1,28 @@
+// A tensor of offsets, lengths or page numbers, as the kernels see it.
+#pragma once
+
+#include "common/math.h"
+
+namespace torchkeel {
+
+// int32 or int64 values, with any stride. Absent where `data` is null.
+struct Indices {
+  const void* data;
+  int64_t stride;
+  bool wide;
+
+  TK_INLINE explicit operator bool() const { return data != nullptr; }
+
+  TK_INLINE int64_t operator[](int64_t i) const {
+    return wide ? static_cast<const int64_t*>(data)[i * stride]
+                : static_cast<const int32_t*>(data)[i * stride];
+  }
+};
+
+struct Span {
+  int64_t begin, end;
+
+  TK_INLINE int64_t size() const { return end - begin; }
+};
+
+}  // namespace torchkeel

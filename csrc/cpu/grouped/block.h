@@ -1,0 +1,36 @@
+// The unit of work of grouped GEMM on the CPU: one block of one product, on one thread.
+#pragma once
+
+#include <cstddef>
+
+#include "common/grouped.h"
+#include "cpu/isa.h"
+
+namespace torchkeel::cpu {
+
+// A block has at most kBlockRows by kBlockCols of C, and any depth above 0. Its B is packed once
+// and stays in L2, while its A streams past. C has stride 1 in either dimension.
+inline constexpr int64_t kBlockRows = 576, kBlockCols = 128;
+
+// A pass packs this much of B, but no deeper than kMaxDepth, and takes A in strips of kStripRows.
+inline constexpr int64_t kPackedBytes = 256 << 10, kMaxDepth = 1024, kStripRows = 48;
+
+struct BlockScratch {
+  alignas(64) char b[kPackedBytes];
+  alignas(64) char a[kStripRows * (kMaxDepth + 16) * sizeof(double)];
+  alignas(64) char c[kBlockRows * kBlockCols * sizeof(double)];
+};
+
+template <class Isa, class T>
+void vector_block(const Gemm& block, BlockScratch& scratch);
+
+template <class T>
+void amx_block(const Gemm& block, BlockScratch& scratch);
+
+// The depth of each pass over a block: equal shares, so that no pass is a short one.
+TK_INLINE int64_t pass_depth(int64_t k, int64_t packed_row_bytes) {
+  const int64_t most = lesser(kMaxDepth, kPackedBytes / packed_row_bytes / 32 * 32);
+  return k <= most ? k : round_up(ceil_div(k, ceil_div(k, most)), 32);
+}
+
+}  // namespace torchkeel::cpu

@@ -1,0 +1,130 @@
+// A block of grouped GEMM on vector registers, for every type and instruction set.
+//
+// B is converted and packed into panels one register tile wide. A is only ever broadcast, so it
+// needs no packing: it is read in place where its type and layout allow, else converted a strip at
+// a time. The driver makes the larger operand A, so that a group's weights are read once.
+#pragma once
+
+#include "cpu/grouped/block.h"
+#include "cpu/matrix_ops.h"
+
+namespace torchkeel::cpu {
+
+// Writes `rows` by `cols` sums to C, from its row `first` on.
+template <class Isa, class T>
+void store_sums(const Gemm::Matrix& c, int64_t first, const Accumulator<T>* sums, int64_t stride,
+                int64_t rows, int64_t cols) {
+  using Ops = MatrixOps<Isa, Accumulator<T>>;
+  T* out = static_cast<T*>(c.data) + first * c.row;
+  if (c.col == 1) {
+    Ops::template copy<false>(out, c.row, sums, stride, rows, cols);
+  } else {
+    Ops::template transpose<false>(out, c.col, sums, stride, rows, cols);
+  }
+}
+
+template <class Isa, class T>
+class VectorBlock {
+  using Real = Accumulator<T>;
+  using Ops = MatrixOps<Isa, Real>;
+  static constexpr int kRows = Ops::kTileRows, kCols = Ops::kTileCols;
+  static constexpr bool kNative = std::is_same_v<T, Real>;
+
+ public:
+  VectorBlock(const Gemm& block, BlockScratch& scratch)
+      : g_(block),
+        packed_a_(reinterpret_cast<Real*>(scratch.a)),
+        packed_b_(reinterpret_cast<Real*>(scratch.b)),
+        sums_(reinterpret_cast<Real*>(scratch.c)),
+        width_(round_up(block.n, Ops::kLanes)) {}
+
+  void run() {
+    const int64_t pass = pass_depth(g_.k, round_up(g_.n, kCols) * sizeof(Real));
+    const bool in_place = kNative && g_.c.col == 1 && g_.n == width_;
+    for (int64_t k = 0; k < g_.k; k += pass) {
+      const int64_t depth = lesser(pass, g_.k - k);
+      pack_b(k, depth);
+      for (int64_t i = 0; i < g_.m; i += kStripRows) {
+        const int64_t rows = lesser(kStripRows, g_.m - i);
+        if (in_place) {
+          strip(i, rows, k, depth, static_cast<Real*>(g_.c.data) + i * g_.c.row, g_.c.row);
+          continue;
+        }
+        // With one pass, every strip can use the same sums, which then stay in cache.
+        Real* sums = sums_ + (pass < g_.k ? i * width_ : 0);
+        strip(i, rows, k, depth, sums, width_);
+        if (k + depth == g_.k) store_sums<Isa, T>(g_.c, i, sums, width_, rows, g_.n);
+      }
+    }
+  }
+
+ private:
+  void pack_b(int64_t k, int64_t depth) {
+    const T* b = static_cast<const T*>(g_.b.data) + k * g_.b.row;
+    if (g_.b.col != 1) {
+      for (int64_t j = 0; j < g_.n; j += kCols) {
+        Ops::template transpose<true>(packed_b_ + j * depth, kCols, b + j * g_.b.col, g_.b.col,
+                                      lesser(kCols, g_.n - j), depth);
+      }
+      return;
+    }
+    // A few rows at a time across all panels, so that memory is read in runs of whole lines.
+    constexpr int64_t kRun = 8;
+    for (int64_t i = 0; i < depth; i += kRun) {
+      Prefetcher<Isa> ahead(b + (i + kRun) * g_.b.row, g_.b.row, lesser(kRun, depth - i - kRun),
+                            g_.n);
+      ahead.finish();
+      for (int64_t j = 0; j < g_.n; j += kCols) {
+        Ops::template copy<true>(packed_b_ + j * depth + i * kCols, kCols, b + i * g_.b.row + j,
+                                 g_.b.row, lesser(kRun, depth - i), lesser(kCols, g_.n - j));
+      }
+    }
+  }
+
+  // Adds the terms from k on to `rows` rows of sums, which start at row i of the block.
+  void strip(int64_t i, int64_t rows, int64_t k, int64_t depth, Real* sums, int64_t stride) {
+    const T* a = static_cast<const T*>(g_.a.data) + i * g_.a.row + k * g_.a.col;
+    const bool along_k = g_.a.col == 1;
+    typename Ops::Operands o{packed_a_, 1,      kStripRows, nullptr, kCols,
+                             nullptr,   stride, depth,      k > 0};
+    Prefetcher<Isa> ahead;
+    if (!along_k) {
+      Ops::template copy<true>(packed_a_, kStripRows, a, g_.a.col, depth, rows);
+      if (i + rows < g_.m) ahead = {a + rows, g_.a.col, depth, lesser(kStripRows, g_.m - i - rows)};
+    }
+    for (int64_t r = 0; r < rows; r += kRows) {
+      const int64_t count = lesser(kRows, rows - r);
+      if (along_k) {
+        const T* from = a + r * g_.a.row;
+        ahead = {from + kRows * g_.a.row, g_.a.row, lesser(kRows, g_.m - i - r - kRows), depth};
+        o.a_col = 1;
+        if constexpr (kNative) {
+          o.a = from, o.a_row = g_.a.row;
+        } else {
+          o.a_row = round_up(depth, 16);
+          Ops::template copy<true>(packed_a_, o.a_row, from, g_.a.row, count, depth);
+        }
+      } else {
+        o.a = packed_a_ + r;
+      }
+      for (int64_t j = 0; j < g_.n; j += kCols) {
+        o.b = packed_b_ + j * depth;
+        o.c = sums + r * stride + j;
+        Ops::multiply(o, count, lesser(kCols, g_.n - j), ahead);
+      }
+    }
+  }
+
+  const Gemm g_;
+  Real* const packed_a_;
+  Real* const packed_b_;
+  Real* const sums_;
+  const int64_t width_;
+};
+
+template <class Isa, class T>
+void vector_block(const Gemm& block, BlockScratch& scratch) {
+  VectorBlock<Isa, T>(block, scratch).run();
+}
+
+}  // namespace torchkeel::cpu

@@ -1,0 +1,160 @@
+// The pieces that vector GEMMs are made of: copies that convert and transpose, and the register
+// tile. Strides count elements.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace torchkeel::cpu {
+
+// Walks a matrix one cache line at a time, so that a loop can fetch the next one while it computes.
+template <class Isa>
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+
+  template <class T>
+  TK_INLINE Prefetcher(const T* data, int64_t stride, int64_t rows, int64_t cols)
+      : row_(reinterpret_cast<const char*>(data)),
+        stride_(stride * sizeof(T)),
+        rows_(rows),
+        bytes_(cols * sizeof(T)) {}
+
+  TK_INLINE void step() {
+    if (rows_ <= 0) return;
+    __builtin_prefetch(row_ + at_, 0, 2);
+    at_ += 64;
+    if (at_ >= bytes_) at_ = 0, row_ += stride_, --rows_;
+  }
+
+  TK_INLINE void finish() {
+    while (rows_ > 0) step();
+  }
+
+ private:
+  const char* row_ = nullptr;
+  int64_t stride_ = 0, rows_ = 0, bytes_ = 0, at_ = 0;
+};
+
+template <class Isa, class Real>
+struct MatrixOps {
+  using S = Simd<Isa, Real>;
+  using Vec = typename S::Vec;
+  static constexpr int kLanes = S::kLanes;
+  static constexpr int kTileRows = Isa::kTileRows;
+  static constexpr int kTileCols = Isa::kTileVectors * kLanes;
+
+  // In both copies, kPad fills each written row with zeros up to a whole vector.
+  template <bool kPad, class To, class From>
+  static void copy(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t rows,
+                   int64_t cols) {
+    for (int64_t i = 0; i < rows; ++i, to += to_stride, from += from_stride) {
+      int64_t j = 0;
+      for (; j + kLanes <= cols; j += kLanes) S::store(to + j, S::load(from + j));
+      if (j < cols) S::store(to + j, S::load(from + j, cols - j), kPad ? kLanes : cols - j);
+    }
+  }
+
+  // `rows` and `cols` are those of `from`.
+  template <bool kPad, class To, class From>
+  static void transpose(To* to, int64_t to_stride, const From* from, int64_t from_stride,
+                        int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i += kLanes) {
+      for (int64_t j = 0; j < cols; j += kLanes) {
+        To* out = to + j * to_stride + i;
+        const From* in = from + i * from_stride + j;
+        if (i + kLanes <= rows && j + kLanes <= cols) {
+          transpose_square<kPad>(out, to_stride, in, from_stride, kLanes, kLanes);
+        } else {
+          transpose_square<kPad>(out, to_stride, in, from_stride, rows - i, cols - j);
+        }
+      }
+    }
+  }
+
+  struct Operands {
+    const Real* a;  // one value of it at a time is multiplied by a row of b
+    int64_t a_row, a_col;
+    const Real* b;  // rows of whole vectors
+    int64_t b_row;
+    Real* c;  // likewise
+    int64_t c_row;
+    int64_t depth;
+    bool add;  // to what c holds
+  };
+
+  // c = a b, for at most kTileRows by kTileCols of c.
+  TK_INLINE static void multiply(const Operands& o, int64_t rows, int64_t cols,
+                                 Prefetcher<Isa>& ahead) {
+    constexpr auto kShapes = std::make_index_sequence<kTileRows * Isa::kTileVectors>{};
+    choose_tile((ceil_div(cols, kLanes) - 1) * kTileRows + rows - 1, kShapes)(o, ahead);
+  }
+
+ private:
+  template <bool kPad, class To, class From>
+  TK_INLINE static void transpose_square(To* to, int64_t to_stride, const From* from,
+                                         int64_t from_stride, int64_t rows, int64_t cols) {
+    Vec square[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) {
+      square[i] = i < rows ? S::load(from + i * from_stride, cols) : Vec{};
+    }
+    S::transpose(square);
+#pragma GCC unroll 16
+    for (int j = 0; j < kLanes; ++j) {
+      if (j < cols) S::store(to + j * to_stride, square[j], kPad ? kLanes : rows);
+    }
+  }
+
+  template <size_t... kShape>
+  TK_INLINE static auto choose_tile(int64_t shape, std::index_sequence<kShape...>) {
+    static constexpr void (*kTiles[])(const Operands&, Prefetcher<Isa>&) = {
+        tile<kShape % kTileRows + 1, kShape / kTileRows + 1>...};
+    return kTiles[shape];
+  }
+
+  template <int kRows, int kVectors>
+  static void tile(const Operands& o, Prefetcher<Isa>& ahead) {
+    constexpr int kLinesAcross = ceil_div(kVectors * Isa::kBytes, 64);
+    Vec sums[kRows][kVectors] = {};
+    const Real* a = o.a;
+    const Real* b = o.b;
+    const int64_t a_row = o.a_row, a_col = o.a_col, b_row = o.b_row;
+    auto step = [&]() __attribute__((always_inline)) {
+      Vec row[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) row[v] = S::load(b + v * kLanes);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+        const Vec value = S::all(a[i * a_row]);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[i][v] += value * row[v];
+      }
+      a += a_col, b += b_row;
+    };
+#pragma GCC unroll 32
+    for (int line = 0; line < kRows * kLinesAcross; ++line) {
+      __builtin_prefetch(
+          o.c + line / kLinesAcross * o.c_row + line % kLinesAcross * 64 / sizeof(Real), 1);
+    }
+    int64_t left = o.depth;
+    for (; left >= 4; left -= 4) {
+      ahead.step();
+      step(), step(), step(), step();
+    }
+    for (; left > 0; --left) step();
+
+    Real* const c = o.c;
+    const int64_t c_row = o.c_row;
+    const bool add = o.add;
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        Real* out = c + i * c_row + v * kLanes;
+        S::store(out, add ? sums[i][v] + S::load(out) : sums[i][v]);
+      }
+    }
+  }
+};
+
+}  // namespace torchkeel::cpu

@@ -1,0 +1,22 @@
+// What a CUDA kernel is given besides its problem: the path to take, a stream and an allocator.
+#pragma once
+
+#include "gpu/runtime.h"
+
+namespace torchkeel::cuda {
+
+enum class Path { kPortable, kSm80, kSm90 };
+inline constexpr const char* kPathNames[] = {"portable", "sm80", "sm90"};
+
+struct Context : gpu::Context {
+  // The best path that this build has for this GPU, and that TORCHKEEL_CUDA allows.
+  Path path;
+};
+
+// Raises if the build has no code for the GPU.
+Context make_context(int device, void* stream, gpu::Allocator allocator);
+
+// Lets `kernel` use more than the default 48 KB of shared memory on the context's GPU.
+void allow_shared_memory(const void* kernel, int bytes, const gpu::Context& context);
+
+}  // namespace torchkeel::cuda

@@ -1,0 +1,126 @@
+// Bindings of grouped_mm, grouped_bmm and grouped_outer.
+#include <torch/csrc/stable/ops.h>
+
+#include "ops/arguments.h"
+#include "ops/backend.h"
+
+namespace torchkeel {
+namespace {
+
+using Ragged = GroupedProblem::Ragged;
+
+// Which dimension of a tensor plays which part. kAbsent: it has none such.
+constexpr int kAbsent = -1;
+struct Dims {
+  int group, batch, row, col;
+};
+
+struct Argument {
+  const char* name;
+  const Tensor& tensor;
+  Dims dims;
+
+  int64_t size(int dim) const { return dim == kAbsent ? 1 : tensor.size(dim); }
+};
+
+GroupedProblem::Operand operand(void* data, const Tensor& tensor, Dims dims) {
+  auto outer = [&](int dim) { return dim == kAbsent ? 0 : tensor.stride(dim); };
+  return {data, outer(dims.group), outer(dims.batch), stride_or_one(tensor, dims.row),
+          stride_or_one(tensor, dims.col)};
+}
+
+void check_match(const Call& call, const char* what, const Argument& a, int a_dim,
+                 const Argument& b, int b_dim) {
+  KEEL_CHECK(a.size(a_dim) == b.size(b_dim), call.op(), ": ", a.name, " ",
+             describe(a.tensor.sizes()), " and ", b.name, " ", describe(b.tensor.sizes()),
+             " must agree on ", what, ", found ", a.size(a_dim), " and ", b.size(b_dim), ".");
+}
+
+// `tensor` if its dimension `dim` has stride 1, else a copy of the same shape in which it has.
+Tensor along(const Call& call, const Tensor& tensor, int dim) {
+  if (dim == tensor.dim() - 1 || Call::has_unit_stride(tensor, dim)) {
+    return call.with_unit_stride(tensor, dim);
+  }
+  auto swapped = [dim](const Tensor& t) { return torch::stable::transpose(t, dim, t.dim() - 1); };
+  return swapped(call.copy(swapped(tensor), call.place()));
+}
+
+Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b,
+           const Tensor& offs) {
+  require_family(call, "grouped_gemm");
+  const bool ragged_m = ragged == Ragged::kM, batched = a.dims.batch != kAbsent;
+  call.check_alike(b.name, b.tensor);
+  check_index_tensor(call, "offs", offs, 1, "[groups]");
+  check_match(call, "the batch size", a, a.dims.batch, b, b.dims.batch);
+  check_match(call, ragged_m ? "k" : "the number of rows", a, a.dims.col, b, b.dims.row);
+  if (ragged_m) check_match(call, "the number of groups", b, b.dims.group, {"offs", offs, {}}, 0);
+
+  GroupedProblem p{dtype_of(call, a.name, a.tensor), ragged, as_indices(offs), offs.size(0)};
+  p.batch = a.size(a.dims.batch);
+  p.m = a.size(a.dims.row), p.n = b.size(b.dims.col), p.k = a.size(a.dims.col);
+  const Launch launch(call);
+  check_offsets(call, "offs", offs, p.rows());
+
+  Dims out_dims{};
+  Tensor out = [&] {
+    if (ragged_m) {
+      out_dims = batched ? Dims{kAbsent, 1, 0, 2} : Dims{kAbsent, kAbsent, 0, 1};
+      return batched ? call.empty({p.m, p.batch, p.n}) : call.empty({p.m, p.n});
+    }
+    out_dims = batched ? Dims{0, 1, 2, 3} : Dims{0, kAbsent, 1, 2};
+    return batched ? call.empty({p.groups, p.batch, p.m, p.n}) : call.empty({p.groups, p.m, p.n});
+  }();
+  if (out.numel() == 0) return out;
+
+  // Kernels take rows whose elements are adjacent, and weights stored either way round.
+  const bool b_along_k = ragged_m && Call::has_unit_stride(b.tensor, b.dims.row);
+  const Tensor left = along(call, a.tensor, ragged_m ? a.dims.col : a.dims.row);
+  const Tensor right = b_along_k ? b.tensor : along(call, b.tensor, b.dims.col);
+  p.a = operand(input_data(left), left, a.dims);
+  p.b = operand(input_data(right), right, b.dims);
+  p.c = operand(out.data_ptr(), out, out_dims);
+  backend::grouped_gemm(p, launch.context());
+  return out;
+}
+
+Tensor grouped_mm(const Tensor& x, const Tensor& w, const Tensor& offs) {
+  const Call call("grouped_mm", "x", x);
+  call.check_rank("x", x, 2, "[rows, k], or [k, rows] for a weight gradient");
+  const Argument left{"x", x, {kAbsent, kAbsent, 0, 1}};
+  if (w.dim() == 2) return run(call, Ragged::kK, left, {"w", w, {kAbsent, kAbsent, 0, 1}}, offs);
+  call.check_rank("w", w, 3, "[groups, k, n], or [rows, n] for a weight gradient");
+  return run(call, Ragged::kM, left, {"w", w, {0, kAbsent, 1, 2}}, offs);
+}
+
+Tensor grouped_bmm(const Tensor& x, const Tensor& w, const Tensor& offs) {
+  const Call call("grouped_bmm", "x", x);
+  call.check_rank("x", x, 3, "[rows, batch, k]");
+  call.check_rank("w", w, 4, "[groups, batch, m, k]");
+  return run(call, Ragged::kM, {"x", x, {kAbsent, 1, 0, 2}}, {"w", w, {0, 1, 3, 2}}, offs);
+}
+
+Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offs) {
+  const Call call("grouped_outer", "a", a);
+  call.check_rank("a", a, 3, "[rows, batch, m]");
+  call.check_rank("b", b, 3, "[rows, batch, k]");
+  return run(call, Ragged::kK, {"a", a, {kAbsent, 1, 2, 0}}, {"b", b, {kAbsent, 1, 0, 2}}, offs);
+}
+
+}  // namespace
+
+// The CPU library is always loaded, and first, so it defines the schemas for every backend.
+#if defined(KEEL_BACKEND_CPU)
+STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
+  m.def("grouped_mm(Tensor x, Tensor w, Tensor offs) -> Tensor");
+  m.def("grouped_bmm(Tensor x, Tensor w, Tensor offs) -> Tensor");
+  m.def("grouped_outer(Tensor a, Tensor b, Tensor offs) -> Tensor");
+}
+#endif
+
+KEEL_LIBRARY_IMPL(torchkeel, m) {
+  m.impl("grouped_mm", TORCH_BOX(&grouped_mm));
+  m.impl("grouped_bmm", TORCH_BOX(&grouped_bmm));
+  m.impl("grouped_outer", TORCH_BOX(&grouped_outer));
+}
+
+}  // namespace torchkeel

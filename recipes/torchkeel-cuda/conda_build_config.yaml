@@ -1,0 +1,1 @@
+../torchkeel/conda_build_config.yaml

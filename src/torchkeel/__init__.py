@@ -1,0 +1,7 @@
+"""PyTorch kernels that are built once and run on every torch release."""
+
+from ._native import UnsupportedError
+from ._version import __version__
+from .grouped import grouped_bmm, grouped_mm, grouped_outer
+
+__all__ = ["UnsupportedError", "__version__", "grouped_bmm", "grouped_mm", "grouped_outer"]

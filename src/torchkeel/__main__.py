@@ -1,0 +1,31 @@
+"""`python -m torchkeel [doctor|selftest] [--json]`."""
+
+import argparse
+import json
+import sys
+
+from ._diagnosis import doctor, selftest
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m torchkeel",
+        description="doctor shows what is installed and in use. selftest also runs every op.",
+        epilog="Exit status: 0 if every device that torch sees works, else 1.",
+    )
+    parser.add_argument("command", nargs="?", choices=["doctor", "selftest"], default="doctor")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    arguments = parser.parse_args()
+
+    report = doctor.examine()
+    lines = doctor.describe(report)
+    if arguments.command == "selftest":
+        report["checks"] = selftest.run(report)
+        report["ok"] = report["ok"] and all(check["error"] is None for check in report["checks"])
+        lines += ["", *selftest.describe(report["checks"]), "PASSED" if report["ok"] else "FAILED"]
+    print(json.dumps(report, indent=2) if arguments.json else "\n".join(lines))
+    return 0 if report["ok"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

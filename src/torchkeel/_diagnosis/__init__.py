@@ -1,0 +1,1 @@
+"""The reports of `python -m torchkeel`. `import torchkeel` loads none of this."""

@@ -1,0 +1,92 @@
+"""What is installed, what is in use, and why the rest is not."""
+
+import os
+import platform
+from typing import Any
+
+import torch
+
+from .. import _native
+
+SCHEMA = 1
+
+
+def _present(backend: str) -> dict[str, str]:
+    """The devices that torch sees for a backend, with their names."""
+    if backend == "cpu":
+        return {"cpu": f"{platform.machine()}, {torch.get_num_threads()} threads"}
+    if torch.version.cuda is None or not torch.cuda.is_available():
+        return {}
+    gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return {f"cuda:{i}": f"{gpu.name}, sm_{gpu.major}{gpu.minor}" for i, gpu in enumerate(gpus)}
+
+
+def _device(device: str, name: str, refusal: str | None) -> dict[str, Any]:
+    path = None
+    if refusal is None:
+        try:
+            path = torch.ops.torchkeel._path(torch.empty(0, device=device))
+        except RuntimeError as error:
+            refusal = str(_native.translate(error))
+    return {"device": device, "name": name, "path": path, "error": refusal}
+
+
+def examine() -> dict[str, Any]:
+    backends: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "in_use": backend.reason is None,
+            "reason": backend.reason,
+            "install": backend.install,
+            "libraries": backend.manifests,
+            "devices": [_device(*pair, backend.reason) for pair in _present(name).items()],
+        }
+        for name, backend in _native.BACKENDS.items()
+    ]
+    return {
+        "schema": SCHEMA,
+        "ok": all(device["error"] is None for entry in backends for device in entry["devices"]),
+        "torchkeel": {"version": _native.PACKAGE.version, "folder": str(_native.PACKAGE.folder)},
+        "torch": {
+            "version": torch.__version__,
+            "cuda": torch.version.cuda,
+            "hip": torch.version.hip,
+        },
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "environment": {k: v for k, v in os.environ.items() if k.startswith("TORCHKEEL_")},
+        "backends": backends,
+    }
+
+
+def describe(report: dict[str, Any]) -> list[str]:
+    found = report["torch"]
+    runtime = f"CUDA {found['cuda']}" if found["cuda"] else "no CUDA"
+    rows = [
+        ("torchkeel", "{version} in {folder}".format(**report["torchkeel"])),
+        ("torch", f"{found['version']} ({'ROCm ' + found['hip'] if found['hip'] else runtime})"),
+        ("python", f"{report['python']} on {report['platform']}"),
+        *(("setting", f"{name}={value}") for name, value in report["environment"].items()),
+    ]
+    for backend in report["backends"]:
+        rows += [("", ""), *_backend_rows(backend)]
+    return [f"{label:11}{text}".rstrip() for label, text in rows]
+
+
+def _backend_rows(backend: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [(backend["name"], "in use" if backend["in_use"] else f"refused: {backend['reason']}")]
+    if backend["install"]:
+        rows.append(("  install", backend["install"]))
+    for library in backend["libraries"]:
+        if receipt := library.get("receipt"):
+            rows.append(("  receipt", f"{receipt['name']}: {', '.join(receipt['families'])}"))
+        if targets := library.get("gpu_targets"):
+            rows.append(("  targets", ", ".join(targets)))
+    for device in backend["devices"]:
+        state = f"path {device['path']}" if device["path"] else "can't be used"
+        if backend["in_use"] and device["error"]:
+            state += f": {device['error']}"
+        rows.append(("  device", f"{device['device']} ({device['name']}): {state}"))
+    if backend["in_use"] and not backend["devices"]:
+        rows.append(("  device", "none found"))
+    return rows

@@ -1,0 +1,70 @@
+"""`keel build`."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from .. import settings
+from ..audit.command import check_built
+from ..errors import InputError
+from ..progress import step
+from ..receipt import catalogue, model
+from ..toml_file import suggest
+from .conda_package import build_conda
+from .wheel import build_wheel
+
+_FORMATS = {"wheel": build_wheel, "conda": build_conda}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("project", nargs="?", type=Path, default=Path(), metavar="PROJECT")
+    parser.add_argument(
+        "--backend", action="append", help="may be repeated; default: the project's first"
+    )
+    parser.add_argument("--receipt", default="", help="a name or a file; default: full")
+    parser.add_argument(
+        "--format", action="append", choices=[*_FORMATS], help="may be repeated; default: wheel"
+    )
+    parser.add_argument("--out", type=Path, default=Path("dist"), help="default: dist")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project = settings.load(arguments.project)
+    backends = [_backend(project, name) for name in arguments.backend or [*project.backends][:1]]
+    receipt = _receipt(project, arguments.receipt)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for backend in dict.fromkeys(backends):
+        for kind in dict.fromkeys(arguments.format or ["wheel"]):
+            with (
+                step(f"building the {kind} package for {backend.name}"),
+                tempfile.TemporaryDirectory(prefix="keel-") as scratch,
+            ):
+                files = _FORMATS[kind](backend, receipt, Path(scratch))
+                check_built(files, project)
+                for built in files:
+                    print(_publish(built, arguments.out), flush=True)
+    return 0
+
+
+def _backend(project: settings.Settings, name: str) -> settings.Backend:
+    if name not in project.backends:
+        raise InputError(
+            f"[tool.keel.backends] of {project.root} has no {name!r}. "
+            + suggest(name, project.backends)
+        )
+    return project.backends[name]
+
+
+def _receipt(project: settings.Settings, name: str) -> str:
+    """Checks the receipt before anything slow starts, and makes its path hold in any folder."""
+    if not name and not (project.root / catalogue.LOCATION).is_file():
+        return ""
+    receipt = model.load(name or model.DEFAULT, catalogue.of_project(project.root))
+    return str(receipt.files[0]) if model.is_path(name) else receipt.name
+
+
+def _publish(built: Path, out: Path) -> Path:
+    """Copies a file into `out` under another name first, so that none is ever half there."""
+    with tempfile.TemporaryDirectory(prefix=".keel-", dir=out) as staging:
+        return Path(shutil.copy(built, staging)).replace(out / built.name)

@@ -1,0 +1,1 @@
+"""Python that the build copies into a project's package, which then needs no kit to run."""

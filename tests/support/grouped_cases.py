@@ -1,0 +1,82 @@
+"""Inputs and a float64 reference for each form of the grouped ops."""
+
+import itertools
+from dataclasses import dataclass
+
+import torch
+
+import torchkeel
+from tensors import poison
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to call a grouped op. In `equation`, r is the rows and g the groups."""
+
+    name: str
+    op: object
+    equation: str
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def letters(self):
+        return self.equation.replace("->", ",").split(",")
+
+    def inputs(self, sizes, device, dtype=torch.float32, *, spare=0, b=3, k=7, n=13):
+        """Random operands for groups of `sizes` rows and `spare` rows after them, and offsets."""
+        extent = {"r": sum(sizes) + spare, "g": len(sizes), "b": b, "k": k, "n": n}
+        left, right = (
+            torch.randn([extent[letter] for letter in word], device=device).to(dtype)
+            for word in self.letters[:2]
+        )
+        offs = torch.tensor(list(itertools.accumulate(sizes)), dtype=torch.int32, device=device)
+        return left, right, offs
+
+    def reference(self, left, right, offs):
+        """The definition, group by group, in float64. It can be differentiated."""
+        words = self.letters
+        extent = dict(zip(words[0] + words[1], left.shape + right.shape, strict=True))
+        extent["g"] = len(offs)
+        out = left.new_zeros([extent[letter] for letter in words[2]], dtype=torch.float64)
+        left, right = left.double(), right.double()
+        for g, (start, end) in enumerate(itertools.pairwise([0, *offs.tolist()])):
+            part = {"r": slice(start, end), "g": g}
+            at = [tuple(part.get(letter, slice(None)) for letter in word) for word in words]
+            out[at[2]] = torch.einsum(self.equation.replace("g", ""), left[at[0]], right[at[1]])
+        return out
+
+    def __call__(self, left, right, offs):
+        return self.op(left, right, offs=offs)
+
+    def check(self, left, right, offs):
+        """Runs the op, and compares every element with the reference."""
+        expected = self.reference(left, right, offs)
+        scale = self.reference(left.abs(), right.abs(), offs)
+        poison(expected.to(left.dtype))
+        found = self(left, right, offs)
+        assert (found.dtype, found.device) == (left.dtype, left.device)
+        assert_rounded(found, expected, scale)
+        return found
+
+
+def assert_rounded(found, expected, scale):
+    """`found` may be off by one rounding to its type, and by the error of summing in float32.
+
+    `scale` is the sum of the magnitudes of each element's terms. With no terms, it must be exact.
+    """
+    assert found.shape == expected.shape
+    kind = torch.finfo(found.dtype)
+    summing = torch.finfo(torch.promote_types(found.dtype, torch.float32)).eps
+    rounding = kind.eps / 2 * (expected.abs() + kind.tiny * (scale > 0))
+    excess = (found.double() - expected).abs() - rounding - 8 * summing * scale
+    wrong = ~(excess <= 0)
+    assert not wrong.any(), f"{int(wrong.sum())} wrong, the first at {wrong.nonzero()[0].tolist()}"
+
+
+MM = Form("mm", torchkeel.grouped_mm, "rk,gkn->rn")
+MM_WEIGHT_GRAD = Form("mm-weight-grad", torchkeel.grouped_mm, "kr,rn->gkn")
+BMM = Form("bmm", torchkeel.grouped_bmm, "rbk,gbnk->rbn")
+OUTER = Form("outer", torchkeel.grouped_outer, "rbn,rbk->gbnk")
+FORMS = [MM, MM_WEIGHT_GRAD, BMM, OUTER]

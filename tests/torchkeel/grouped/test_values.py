@@ -1,0 +1,181 @@
+"""The grouped ops against a float64 reference, on every path."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from grouped_cases import BMM, FORMS, MM, MM_WEIGHT_GRAD, OUTER, assert_rounded
+from tensors import DTYPES, LAYOUTS, dtype_id, poison
+
+each_form = pytest.mark.parametrize("form", FORMS, ids=str)
+each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=dtype_id)
+# One type that takes tensor cores and AMX, and one that doesn't.
+two_dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+
+widths = st.integers(0, 70) | st.integers(1, 36).map(lambda n: 8 * n)
+layouts = st.sampled_from(list(LAYOUTS))
+
+
+@each_form
+@given(
+    dtype=st.sampled_from(DTYPES),
+    sizes=st.lists(st.integers(0, 20) | st.integers(0, 200), max_size=5),
+    shape=st.fixed_dictionaries(
+        {"spare": st.sampled_from([0, 1, 130]), "b": st.integers(0, 3), "k": widths, "n": widths}
+    ),
+    views=st.tuples(layouts, layouts),
+    index_type=st.sampled_from([torch.int32, torch.int64]),
+)
+def test_any_shape_and_layout(device, form, dtype, sizes, shape, views, index_type):
+    left, right, offs = form.inputs(sizes, device, dtype, **shape)
+    form.check(LAYOUTS[views[0]](left), LAYOUTS[views[1]](right), offs.to(index_type))
+
+
+@each_form
+@each_dtype
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+def test_many_tiles_and_passes(device, form, dtype, layout):
+    left, right, offs = form.inputs([620, 0, 3, 129], device, dtype, spare=5, b=1, k=1064, n=136)
+    form.check(left, LAYOUTS[layout](right), offs)
+
+
+@each_form
+@two_dtypes
+def test_long_sums_and_wide_rows(device, form, dtype):
+    form.check(*form.inputs([2100, 40], device, dtype, b=2, k=24, n=72))
+    left, right, offs = form.inputs([9, 40], device, dtype, b=2, k=40, n=1300)
+    form.check(left, right, offs)
+    form.check(left, LAYOUTS["transposed"](right), offs)
+
+
+@each_form
+@each_dtype
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+def test_more_tiles_than_a_gpu_runs_at_once(gpu, form, dtype, layout):
+    sizes = [2500, 0, 1, 64, 65, 128, 700] + [70] * 33
+    left, right, offs = form.inputs(sizes, gpu, dtype, spare=200, b=2, k=456, n=1000)
+    form.check(left, LAYOUTS[layout](right), offs)
+
+
+@each_form
+@two_dtypes
+def test_a_group_large_enough_for_torchs_gemm(any_device, form, dtype):
+    form.check(*form.inputs([3, 1030, 5], any_device, dtype, spare=2, b=2, k=1024, n=1032))
+
+
+@each_form
+@two_dtypes
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("k", "n"), [(7, 13), (72, 136)])
+def test_views(device, form, dtype, layout, k, n):
+    left, right, offs = form.inputs([5, 0, 70], device, dtype, spare=2, k=k, n=n)
+    strided_offs = torch.stack([offs, offs * 0], 1)[:, 0]
+    form.check(LAYOUTS[layout](left), LAYOUTS[layout](right), strided_offs)
+
+
+@each_form
+@two_dtypes
+def test_broadcast_views(device, form, dtype):
+    left, right, offs = form.inputs([5, 0, 70], device, dtype, k=40, n=48)
+    for dim in range(right.dim()):
+        spread = [t.narrow(dim % t.dim(), 0, 1).expand_as(t) for t in (left, right)]
+        form.check(spread[0], right, offs)
+        form.check(left, spread[1], offs)
+
+
+@each_form
+@each_dtype
+@pytest.mark.parametrize(
+    ("sizes", "shape"),
+    [
+        ([16, 16, 16], {"spare": 16}),
+        ([0, 5, 0, 17, 0], {}),
+        ([4, 4], {"k": 0}),
+        ([4, 4], {"n": 0}),
+        ([0, 0], {}),
+        ([0, 0], {"spare": 9}),
+        ([], {"spare": 9}),
+    ],
+    ids=["rows-past-the-end", "empty-groups", "k=0", "n=0", "no-rows", "only-spare", "no-groups"],
+)
+def test_work_that_is_empty_gives_exact_zeros(device, form, dtype, sizes, shape):
+    form.check(*form.inputs(sizes, device, dtype, **{"k": 64, "n": 32, **shape}))
+
+
+@each_form
+@two_dtypes
+def test_nan_stays_in_its_own_group(device, form, dtype):
+    left, right, offs = form.inputs([21, 30, 0, 9], device, dtype, spare=7, k=64, n=48)
+    clean = form(left, right, offs)
+    for tensor, word in zip((left, right), form.letters, strict=False):
+        if "r" in word:
+            rows = tensor.movedim(word.index("r"), 0)
+            rows[21:51] = rows[60:] = torch.nan
+        else:
+            tensor[1:3] = torch.nan
+    clean[slice(21, 51) if form.letters[2][0] == "r" else 1] = torch.nan
+    torch.testing.assert_close(form(left, right, offs), clean, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=dtype_id)
+def test_every_16_bit_value_converts_and_rounds_as_in_torch(device, dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).to(device)[:, None]
+    if dtype == torch.bfloat16:  # AMX takes subnormal values as zero
+        x = x[~(x.abs() < 2**-100)][:, None]
+    w = torch.tensor([[[1, 1.5, 0.3, 1 / 512]]], dtype=dtype, device=device)
+    found = MM(x, w, torch.tensor([len(x)], device=device))
+    expected = (x.float() * w[0].float()).to(dtype)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@two_dtypes
+def test_70000_groups(device, dtype):
+    sizes = torch.randint(0, 3, [70_000], device=device)
+    offs, group = sizes.cumsum(0), torch.repeat_interleave(sizes)
+    k, n = (8, 4) if device == "cpu" else (32, 32)
+    x, y = (torch.randn(len(group), width, device=device).to(dtype) for width in (k, n))
+    w = torch.randn(70_000, k, n, device=device).to(dtype)
+
+    terms = x.double()[:, :, None] * w.double()[group]
+    poison(y)
+    assert_rounded(MM(x, w, offs), terms.sum(1), terms.abs().sum(1))
+
+    terms = x.double()[:, :, None] * y.double()[:, None]
+    sums = [torch.zeros_like(w).double().index_add_(0, group, t) for t in (terms, terms.abs())]
+    poison(w)
+    assert_rounded(MM_WEIGHT_GRAD(x.T, y, offs), *sums)
+
+
+@pytest.mark.parametrize("form", [BMM, OUTER], ids=str)
+def test_batch_of_70000(device, form):
+    form.check(*form.inputs([2, 1], device, b=70_000, k=3, n=2))
+
+
+@each_form
+def test_inputs_past_2_to_the_31(device, form):
+    left, right, offs = form.inputs([2, 1, 2], device, torch.bfloat16, b=2, k=40, n=32)
+    # Only the pages that the views touch are ever committed.
+    storage = torch.empty(2**31 + 2**20, dtype=torch.bfloat16, device=device)
+    spread = []
+    for start, tensor, word in zip((0, 2**18), (left, right), form.letters, strict=False):
+        dim = word.index("r" if "r" in word else "g")
+        rows = tensor.movedim(dim, 0).contiguous()
+        strides = (2**31 // (len(rows) - 1), *rows.stride()[1:])
+        spread.append(storage.as_strided(rows.shape, strides, start).copy_(rows).movedim(0, dim))
+    form.check(*spread, offs)
+
+
+def test_output_past_2_to_the_31(gpu):
+    x, w, offs = MM.inputs([2**19, 150], gpu, torch.bfloat16, spare=3, k=8, n=4096)
+    found = MM(x, w, offs)[-200:]
+    x, offs = x[-200:], offs - (len(x) - 200)
+    assert_rounded(found, MM.reference(x, w, offs), MM.reference(x.abs(), w.abs(), offs))
+
+
+@each_form
+@two_dtypes
+def test_the_same_bits_every_time(device, form, dtype):
+    inputs = form.inputs([300, 7, 90], device, dtype, k=136, n=200)
+    first = form(*inputs)
+    assert all(torch.equal(form(*inputs), first) for _ in range(20))

@@ -1,0 +1,43 @@
+"""`python -m torchkeel`."""
+
+import dataclasses
+import json
+
+import pytest
+import torch
+
+from processes import run_python
+from torchkeel._diagnosis import cases, doctor, selftest
+
+
+def test_doctor_shows_torch_each_backend_and_the_path(monkeypatch):
+    monkeypatch.setenv("TORCHKEEL_CPU", "portable")
+    text = "\n".join(doctor.describe(doctor.examine()))
+    for part in (torch.__version__, "cpu        in use", "  receipt  ", "path portable", "\ncuda "):
+        assert part in text
+
+
+def test_doctor_reports_a_bad_setting(monkeypatch):
+    monkeypatch.setenv("TORCHKEEL_CPU", "fastest")
+    report = doctor.examine()
+    assert not report["ok"]
+    assert "can't be used: TORCHKEEL_CPU is 'fastest'" in "\n".join(doctor.describe(report))
+
+
+def test_selftest_covers_every_op_on_every_device(any_device):
+    result = run_python("-m", "torchkeel", "selftest", "--json")
+    checks = json.loads(result.stdout)["checks"]
+    assert [check for check in checks if check["error"]] == []
+    ran = {check["op"].split(",")[0] for check in checks if check["device"].startswith(any_device)}
+    assert ran >= {"grouped_mm", "grouped_bmm", "grouped_outer"}
+
+
+@pytest.mark.parametrize("factor", [1.1, torch.nan])
+def test_selftest_catches_a_wrong_result(monkeypatch, factor):
+    right = next(cases.cases(["grouped_gemm"]))
+    wrong = dataclasses.replace(right, op=lambda *inputs: right.op(*inputs) * factor)
+    monkeypatch.setattr(selftest, "cases", lambda families: [wrong])
+    checks = selftest.run(doctor.examine())
+    assert len(checks) >= 4
+    assert all("off by" in check["error"] for check in checks)
+    assert selftest.describe(checks)[0].startswith("FAIL")

@@ -1,0 +1,133 @@
+"""Where headers come from, against an index on the loopback interface."""
+
+import dataclasses
+import functools
+import http.server
+import os
+import subprocess
+import threading
+import zipfile
+
+import pytest
+
+from projects import REPOSITORY
+from torchkeel_kit import index_config, toml_file, vendor
+from torchkeel_kit.errors import InputError, KeelError
+
+WHEEL = "library-1.0-py3-none-any.whl"
+
+
+class Index(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        wanted = self.headers["Range"]
+        if not (wanted and self.server.ranges):
+            return super().do_GET()
+        data = (self.server.folder / self.path.lstrip("/")).read_bytes()
+        first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+        self.end_headers()
+        self.server.sent += self.wfile.write(data[first : last + 1])
+        return None
+
+    def handle(self):
+        try:
+            super().handle()
+        except ConnectionError:  # the client hangs up on learning that there are no ranges
+            return
+
+    def log_message(self, *arguments):
+        pass
+
+
+def headers_in(folder):
+    (folder / "lib").mkdir(parents=True)
+    (folder / "lib" / "lib.h").write_text("// 1.0")
+    return folder
+
+
+@pytest.fixture
+def pin(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "cache"))
+    digest = vendor.digest(headers_in(tmp_path / "original"), ("lib",))
+    fields = {"submodule": "third_party/library", "wheel": "library", "conda": "library"}
+    return vendor.Pin("library", "1.0", "include", ("lib",), "lib/lib.h", digest, **fields)
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    folder = tmp_path / "index"
+    (folder / "library").mkdir(parents=True)
+    with zipfile.ZipFile(folder / "library" / WHEEL, "w") as wheel:
+        wheel.writestr("include/lib/lib.h", "// 1.0")
+        wheel.writestr("huge.so", bytes(20 << 20))
+    handler = functools.partial(Index, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.folder, server.ranges, server.sent = folder, True, 0
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{server.server_port}/")
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_download_reads_little_and_is_cached(tmp_path, pin, index, ranges):
+    index.ranges = ranges
+    headers = vendor.resolve(pin, tmp_path)
+    assert (headers.origin, (headers.include / pin.probe).read_text()) == ("download", "// 1.0")
+    assert index.sent < 3 << 20
+    (index.folder / "library" / WHEEL).unlink()
+    assert vendor.resolve(pin, tmp_path) == headers
+
+
+def test_a_wrong_hash_is_refused_and_not_cached(tmp_path, pin, index):
+    for _ in range(2):
+        with pytest.raises(KeelError, match=f"digest {pin.sha256}, but the pin is 00"):
+            vendor.resolve(dataclasses.replace(pin, sha256="0" * 64), tmp_path)
+
+
+def test_a_release_that_the_index_lacks(tmp_path, pin, index):
+    with pytest.raises(KeelError, match=r"library==2\.0.*set KEEL_LIBRARY_DIR"):
+        vendor.resolve(dataclasses.replace(pin, version="2.0"), tmp_path)
+
+
+def test_a_channel_that_is_not_there(tmp_path, pin, monkeypatch):
+    monkeypatch.setenv("KEEL_CONDA_CHANNEL", (tmp_path / "nowhere").as_uri())
+    with pytest.raises(KeelError, match=r"could not install library==1\.0"):
+        vendor.resolve(dataclasses.replace(pin, wheel=""), tmp_path)
+
+
+def test_a_named_folder_beats_the_submodule_which_beats_a_package(tmp_path, pin, monkeypatch):
+    package = headers_in(tmp_path / "env" / "include")
+    (tmp_path / "env" / "conda-meta").mkdir()
+    (tmp_path / "env" / "conda-meta" / "library-1.0-h0_0.json").touch()
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "env"))
+    (tmp_path / pin.submodule).mkdir(parents=True)
+    assert vendor.resolve(pin, tmp_path) == vendor.Headers(package, "package")
+
+    submodule = headers_in(tmp_path / pin.submodule / "include")
+    assert vendor.resolve(pin, tmp_path) == vendor.Headers(submodule, "submodule")
+
+    monkeypatch.setenv("KEEL_LIBRARY_DIR", str(tmp_path / "original"))
+    assert vendor.resolve(pin, tmp_path) == vendor.Headers(tmp_path / "original", "folder")
+    monkeypatch.setenv("KEEL_LIBRARY_DIR", str(tmp_path))
+    with pytest.raises(InputError, match=r"KEEL_LIBRARY_DIR is .* no lib/lib\.h"):
+        vendor.resolve(pin, tmp_path)
+
+
+def test_the_index_comes_from_pips_configuration(tmp_path, monkeypatch):
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "pip.conf").write_text("[global]\nindex-url = https://example.org/simple\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert index_config.index_url() == "https://example.org/simple"
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    assert index_config.index_url() is None
+
+
+def test_each_submodule_is_at_its_pinned_commit():
+    pins = toml_file.read(REPOSITORY / "third_party/pins.toml").table("headers").values.values()
+    listing = subprocess.check_output(["git", "ls-files", "--stage"], cwd=REPOSITORY, text=True)
+    links = [line.split() for line in listing.splitlines() if line.startswith("160000")]
+    pinned = {pin["submodule"]: pin["commit"] for pin in pins if "submodule" in pin}
+    assert {path: commit for _, commit, _, path in links} == pinned != {}
