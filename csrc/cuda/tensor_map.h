@@ -24,7 +24,9 @@ CUtensorMap tensor_map(const void* data, int64_t width, Axis rows, int box_rows,
 // A map whose boxes stop at a row that each copy chooses, so that one descriptor serves every group
 // and no copy reaches into the next. The rows appear as two axes with the same stride: the first is
 // one box long and does the clipping, the second slides it along the tensor. Coordinates are
-// (column, skip, end, outer...), with `skip` and `end` from RaggedBox.
+// (column, skip, end, outer...), with `skip` and `end` from RaggedBox. Some part of each box must
+// be inside the tensor: for one wholly outside, the engine touches the map's origin, which lies
+// before it.
 CUtensorMap ragged_tensor_map(const void* data, int64_t width, Axis rows, int box_rows,
                               std::initializer_list<Axis> outer);
 

@@ -38,18 +38,20 @@ struct GroupedStorage {
 
 template <Layout kLayout, int kCols>
 __device__ __forceinline__ void load_slice(const GroupedMaps& maps, const Tile& tile, int term,
-                                           typename GroupedStorage<kCols>::Stage& to,
+                                           int m, int n, typename GroupedStorage<kCols>::Stage& to,
                                            Barrier& filled) {
   filled.arrive_and_expect_tx(sizeof(to));
   if constexpr (kLayout == Layout::kAcrossAcross) {
     const RaggedBox box(tile.term + term, tile.terms - term, kDepth);
+    // Squares past the edge feed only sums that are never stored, so any square will do for them.
+    auto inside = [](int col, int width) { return col < width ? col : 0; };
     for (int i = 0; i < kTileRows / 64; ++i) {
-      load_box(maps.a, filled, to.a + i * kSquareBytes, tile.row + 64 * i, box.skip, box.end,
-               tile.item);
+      load_box(maps.a, filled, to.a + i * kSquareBytes, inside(tile.row + 64 * i, m), box.skip,
+               box.end, tile.item);
     }
     for (int j = 0; j < kCols / 64; ++j) {
-      load_box(maps.b, filled, to.b + j * kSquareBytes, tile.col + 64 * j, box.skip, box.end,
-               tile.item);
+      load_box(maps.b, filled, to.b + j * kSquareBytes, inside(tile.col + 64 * j, n), box.skip,
+               box.end, tile.item);
     }
   } else {
     const RaggedBox box(tile.row, tile.rows, kTileRows);
@@ -85,7 +87,7 @@ __device__ __forceinline__ void produce(const GroupedMaps& maps, const GroupedPr
       }
       for (int term = 0; term < tile.terms; term += kDepth, at.advance()) {
         if (term > 0) shared.ring.wait_drained(at);
-        load_slice<kLayout, kCols>(maps, tile, term, shared.stages[at.stage],
+        load_slice<kLayout, kCols>(maps, tile, term, p.m, p.n, shared.stages[at.stage],
                                    shared.ring.filled[at.stage]);
       }
     }
