@@ -1,7 +1,9 @@
 # keel_add_library(<name> BACKEND cpu|cuda SOURCES <file>...
-#                  [TORCH_MIN <minor>] [USES <library>...] [CATALOGUE <file>] [PACKAGE <folder>])
+#                  [TORCH_MIN <minor>] [USES <library>...] [CATALOGUE <file>] [PACKAGE <folder>]
+#                  [LAZY [FAMILIES <family>...]])
 #
-# Adds the target <name>, and installs it with its manifest into <PACKAGE>/lib/<backend>.
+# Adds the target <name>, and installs it with its manifest into <PACKAGE>/lib/<backend>. A LAZY
+# one goes into the folder `lazy` there, and compiles only the FAMILIES of its CATALOGUE.
 #
 # A macro, because a language can't be enabled from inside a function.
 macro(keel_add_library name)
@@ -15,11 +17,21 @@ macro(keel_add_library name)
 endmacro()
 
 function(_keel_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "BACKEND;TORCH_MIN;CATALOGUE;PACKAGE" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LAZY" "BACKEND;TORCH_MIN;CATALOGUE;PACKAGE"
+    "SOURCES;USES;FAMILIES")
   if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT arg_SOURCES)
     message(FATAL_ERROR "keel_add_library(${name}): can't use '${arg_UNPARSED_ARGUMENTS}"
       "${arg_KEYWORDS_MISSING_VALUES}'. It takes BACKEND and SOURCES, and may take TORCH_MIN, "
-      "USES, CATALOGUE and PACKAGE, each with a value.")
+      "USES, CATALOGUE, FAMILIES and PACKAGE, each with a value, and LAZY.")
+  endif()
+  if((arg_LAZY AND arg_CATALOGUE AND NOT arg_FAMILIES)
+     OR (arg_FAMILIES AND NOT (arg_LAZY AND arg_CATALOGUE)))
+    message(FATAL_ERROR "keel_add_library(${name}): FAMILIES says which part of a CATALOGUE a "
+                        "LAZY library compiles. Give all three together.")
+  endif()
+  if(arg_LAZY AND NOT name MATCHES "^[A-Za-z_][A-Za-z0-9_]*$")
+    message(FATAL_ERROR "keel_add_library(${name}): a LAZY library's name is also that of its "
+                        "stubs in C++. Use only letters, digits and '_'.")
   endif()
   if(NOT arg_TORCH_MIN)
     set(arg_TORCH_MIN 2.10)
@@ -29,15 +41,31 @@ function(_keel_add_library name)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/keel/${name}")
 
   _keel_plan_arguments(arguments ${arg_BACKEND} "${arg_CATALOGUE}")
-  _keel_write_plan("${folder}" "${arg_USES}" ${arguments}
+  set(families)
+  if(arg_CATALOGUE)
+    _keel_family_arguments(families ${name} ${arg_BACKEND} ${arg_LAZY} "${arg_FAMILIES}")
+  endif()
+  _keel_write_plan("${folder}" "${arg_USES}" ${arguments} ${families}
     --name ${name} --file ${stem}.so --backend ${arg_BACKEND} --torch-min ${arg_TORCH_MIN})
   include("${folder}/plan.cmake")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${plan_inputs})
 
+  set(kind MODULE)
+  set(stubs)
+  _keel_lazy_hub(hub ${arg_BACKEND})
+  _keel_lazy_loads(loads)
+  if(NOT arg_LAZY)
+    set(stubs "$<TARGET_PROPERTY:${hub},KEEL_STUBS>")
+  elseif(NOT loads)
+    # An archive, so that a source which both libraries list is linked once.
+    set(kind STATIC)
+  endif()
+
   # Units come last. Where an inline function was compiled with and without instruction-set flags,
   # the linker keeps the first copy, which must be the one that every CPU can run.
-  add_library(${name} MODULE ${arg_SOURCES} ${plan_units})
-  set_target_properties(${name} PROPERTIES PREFIX "" OUTPUT_NAME ${stem})
+  add_library(${name} ${kind} ${arg_SOURCES} ${stubs} ${plan_units})
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${stem} POSITION_INDEPENDENT_CODE ON)
   _keel_shared_flags(${name} ${arg_BACKEND} ${plan_torch_version})
   target_include_directories(${name} PRIVATE "${folder}")
   target_include_directories(${name} SYSTEM PRIVATE ${plan_includes})
@@ -56,11 +84,22 @@ function(_keel_add_library name)
     math(EXPR index "${index} + 1")
   endforeach()
 
+  set(destination "${package}/lib/${arg_BACKEND}")
+  _keel_version(version)
+  if(NOT arg_LAZY)
+    target_link_libraries(${name} PRIVATE ${hub})
+  elseif(loads)
+    _keel_offer_lazy(${name} ${arg_BACKEND} "${folder}" lazy/${stem}.so ${version})
+    string(APPEND destination /lazy)
+  else()
+    _keel_offer_lazy(${name} ${arg_BACKEND} "${folder}" "" ${version})
+    return()
+  endif()
+
   _keel_link_torch(${name} "${folder}" "${plan_stubs}")
-  _keel_hide_symbols(${name} "${folder}")
+  _keel_hide_symbols(${name} "${folder}" ${arg_LAZY})
   _keel_link_old_libstdcxx(${name})
 
-  set(destination "${package}/lib/${arg_BACKEND}")
   install(TARGETS ${name} LIBRARY DESTINATION "${destination}")
   install(FILES "${folder}/manifest.json" DESTINATION "${destination}" RENAME ${stem}.json)
   _keel_clear_rpath(${name} "${destination}")
@@ -87,9 +126,14 @@ function(_keel_package out named)
   set(${out} ${package} PARENT_SCOPE)
 endfunction()
 
+function(_keel_version out)
+  set(candidates ${SKBUILD_PROJECT_VERSION_FULL} ${PROJECT_VERSION} 0)
+  list(GET candidates 0 version)
+  set(${out} ${version} PARENT_SCOPE)
+endfunction()
+
 function(_keel_plan_arguments out backend catalogue)
-  set(version ${SKBUILD_PROJECT_VERSION_FULL} ${PROJECT_VERSION} 0)
-  list(GET version 0 version)
+  _keel_version(version)
   _keel_setting(receipt KEEL_RECEIPT)
   string(TOUPPER ${backend} upper)
   _keel_setting(targets KEEL_${upper}_TARGETS)

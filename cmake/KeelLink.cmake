@@ -18,11 +18,16 @@ function(_keel_link_torch target folder stubs)
 endfunction()
 
 # Operators register themselves as the library loads, so it exports nothing. Hidden visibility
-# alone would leave the instances of std:: templates, and whatever static archives bring.
-function(_keel_hide_symbols target folder)
-  file(CONFIGURE OUTPUT "${folder}/exports.map" CONTENT "{ local: *; };\n")
-  target_link_options(${target} PRIVATE
-    "-Wl,--version-script=${folder}/exports.map" "LINKER:--gc-sections,--as-needed")
+# alone would leave the instances of std:: templates, and whatever static archives bring. A lazy
+# library exports its table, and fails to link without one.
+function(_keel_hide_symbols target folder lazy)
+  set(exports "")
+  if(lazy)
+    set(exports "global: keel_lazy_table_${target}; ")
+  endif()
+  file(CONFIGURE OUTPUT "${folder}/exports.map" CONTENT "{ ${exports}local: *; };\n")
+  target_link_options(${target} PRIVATE "-Wl,--version-script=${folder}/exports.map"
+    "LINKER:--no-undefined-version,--gc-sections,--as-needed")
 endfunction()
 
 # A new compiler's libstdc++ is too new for a manylinux tag, and a wholly static one keeps its own

@@ -15,7 +15,7 @@ def main() -> int:
     for name in ("project", "out"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--catalogue", type=Path)
-    for name in ("uses", "gpu-targets", "compilers"):
+    for name in ("uses", "gpu-targets", "compilers", "families", "other-families"):
         parser.add_argument(f"--{name}", nargs="*", default=[])
     try:
         write_plan(Request(**vars(parser.parse_args())))

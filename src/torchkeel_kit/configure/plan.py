@@ -31,6 +31,9 @@ class Request:
     uses: list[str]
     gpu_targets: list[str]
     compilers: list[str]
+    # The catalogue's families that a lazy library compiles, and those that an ordinary one doesn't.
+    families: list[str]
+    other_families: list[str]
 
 
 class _Output:
@@ -115,6 +118,13 @@ def _gpu_targets(request: Request, default: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(request.gpu_targets) or default
 
 
+def _own_families(request: Request, kernels: catalogue.Catalogue) -> set[str]:
+    for family in request.families:
+        if family not in kernels.families:
+            raise InputError(f"unknown family {family!r}. {suggest(family, kernels.families)}")
+    return set(request.families or kernels.families) - set(request.other_families)
+
+
 def _kernels(request: Request, out: _Output) -> tuple[tuple[str, ...], dict[str, object] | None]:
     """Writes the units that the receipt selects. Returns the GPU targets and a summary."""
     backend = request.backend
@@ -124,12 +134,15 @@ def _kernels(request: Request, out: _Output) -> tuple[tuple[str, ...], dict[str,
     receipt = model.load(request.receipt or model.DEFAULT, kernels)
     gpu_targets = _gpu_targets(request, receipt.gpu_targets.get(backend, ()))
     receipt = replace(receipt, gpu_targets={backend: gpu_targets})
-    units = selection.units(kernels, receipt, backend, request.machine)
+    selected = selection.units(kernels, receipt, backend, request.machine)
+    own = _own_families(request, kernels)
+    units = [unit for unit in selected if unit.kernel.family in own]
     suffix = "cpp" if backend == "cpu" else "cu"
     for index, unit in enumerate(units):
         out.add("units", [out.write(f"units/{unit.name}.{suffix}", generate.source(unit))])
         out.add(f"unit_flags_{index}", unit.flags)
-    out.write("keel_receipt.inc", generate.dispatch_table(kernels, receipt, units))
+    # One table for all of a backend's libraries, since KEEL_LAZY=OFF links them into one.
+    out.write("keel_receipt.inc", generate.dispatch_table(kernels, receipt, selected))
     out.add("inputs", [kernels.path, *receipt.files])
     return gpu_targets, {
         "name": receipt.name,

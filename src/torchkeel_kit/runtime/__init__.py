@@ -1,1 +1,1 @@
-"""Python that the build copies into a project's package, which then needs no kit to run."""
+"""Code that the build puts into a project's package, which then needs no kit to run."""
