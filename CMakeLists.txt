@@ -4,14 +4,16 @@ project(torchkeel LANGUAGES CXX)
 
 find_package(Keel CONFIG REQUIRED PATHS "${PROJECT_SOURCE_DIR}/cmake" NO_DEFAULT_PATH)
 
-set(bindings csrc/ops/grouped.cpp csrc/ops/path.cpp)
+set(bindings csrc/ops/attention.cpp csrc/ops/grouped.cpp csrc/ops/path.cpp)
 
 if(KEEL_BACKEND STREQUAL "cuda")
   keel_add_library(ops BACKEND cuda TORCH_MIN 2.10 CATALOGUE csrc/kernels.toml USES cutlass
-    SOURCES ${bindings} csrc/cuda/context.cpp csrc/cuda/tensor_map.cpp csrc/cuda/grouped/dispatch.cpp)
+    SOURCES ${bindings} csrc/cuda/context.cpp csrc/cuda/tensor_map.cpp
+            csrc/cuda/attention/dispatch.cpp csrc/cuda/grouped/dispatch.cpp)
 else()
   keel_add_library(ops BACKEND ${KEEL_BACKEND} TORCH_MIN 2.10 CATALOGUE csrc/kernels.toml
-    SOURCES ${bindings} csrc/cpu/context.cpp csrc/cpu/grouped/driver.cpp)
+    SOURCES ${bindings} csrc/cpu/context.cpp csrc/cpu/attention/dispatch.cpp
+            csrc/cpu/grouped/driver.cpp)
   keel_install_loader()
 endif()
 

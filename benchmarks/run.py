@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import attention
 import grouped
 import torch
 from case import OURS, Case
@@ -64,7 +65,7 @@ def main() -> None:
     device = arguments.device
     chosen = [
         case
-        for case in grouped.cases()
+        for case in (*grouped.cases(), *attention.cases())
         if case.device == device and case.id.startswith(tuple(arguments.rows))
     ]
     if not chosen:

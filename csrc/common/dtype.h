@@ -11,6 +11,9 @@
 #define TK_INLINE [[gnu::always_inline]] inline
 #endif
 
+// For a lambda whose captures must stay in registers.
+#define TK_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace torchkeel {
 
 // Storage only: each backend converts these in its own way. The names are those of the receipts.
@@ -50,7 +53,13 @@ auto with_dtype(DType dtype, F&& f) {
   }
 }
 
-constexpr int size_of(DType dtype) {
+// Calls `f` with a value of the type in which products of `dtype` are summed.
+template <class F>
+auto with_accumulator(DType dtype, F&& f) {
+  return dtype == DType::kFp64 ? f(double{}) : f(float{});
+}
+
+TK_INLINE constexpr int size_of(DType dtype) {
   return dtype == DType::kFp64 ? 8 : dtype == DType::kFp32 ? 4 : 2;
 }
 

@@ -13,6 +13,11 @@ struct Indices {
 
   TK_INLINE explicit operator bool() const { return data != nullptr; }
 
+  // The same view, moved on by `elements` of memory: another row of a table.
+  TK_INLINE Indices from(int64_t elements) const {
+    return {static_cast<const char*>(data) + elements * (wide ? 8 : 4), stride, wide};
+  }
+
   TK_INLINE int64_t operator[](int64_t i) const {
     return wide ? static_cast<const int64_t*>(data)[i * stride]
                 : static_cast<const int32_t*>(data)[i * stride];

@@ -56,13 +56,12 @@ template <Side kSide>
 void pack(bf16* to, const bf16* from, int64_t line_stride, int64_t term_stride, int64_t lines,
           int64_t depth) {
   const int64_t panel = panel_size(depth), padded = round_up(lines, 32);
-  auto write = [&](S::Vec(&tile)[16], bool transposed, int64_t line, int64_t k)
-                   __attribute__((always_inline)) {
-                     if (transposed) S::transpose(tile);
-                     float* out = reinterpret_cast<float*>(to + line / 16 * panel + k * 16);
+  auto write = [&](S::Vec(&tile)[16], bool transposed, int64_t line, int64_t k) TK_INLINE_LAMBDA {
+    if (transposed) S::transpose(tile);
+    float* out = reinterpret_cast<float*>(to + line / 16 * panel + k * 16);
 #pragma GCC unroll 16
-                     for (int r = 0; r < 16; ++r) S::store(out + r * 16, tile[r]);
-                   };
+    for (int r = 0; r < 16; ++r) S::store(out + r * 16, tile[r]);
+  };
   S::Vec tile[16];
   if (term_stride == 1) {
     for (int64_t line = 0; line < padded; line += 16) {

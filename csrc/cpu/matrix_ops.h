@@ -119,7 +119,7 @@ struct MatrixOps {
     const Real* a = o.a;
     const Real* b = o.b;
     const int64_t a_row = o.a_row, a_col = o.a_col, b_row = o.b_row;
-    auto step = [&]() __attribute__((always_inline)) {
+    auto step = [&]() TK_INLINE_LAMBDA {
       Vec row[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) row[v] = S::load(b + v * kLanes);

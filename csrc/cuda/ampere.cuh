@@ -10,6 +10,15 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// A tile in shared memory is a row of chunks, each 64 elements wide. Swizzling the 16-byte pieces
+// of a row spreads a column over all banks.
+constexpr int kChunkBytesPerRow = 128;
+
+// The offset in a chunk of the 16 bytes number `piece` of row `row`.
+__device__ __forceinline__ int swizzled(int row, int piece) {
+  return row * kChunkBytesPerRow + (piece ^ row % 8) * 16;
+}
+
 // Two floats, rounded to T, in one register.
 template <class T>
 __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
@@ -57,8 +66,7 @@ __device__ __forceinline__ void load_matrices(uint32_t (&to)[4], uint32_t addres
 // c[16, 8] += a[16, 16] b[16, 8]. Lane l holds columns 2 (l % 4) and the next of c: c[0] and c[1]
 // in row l / 4, c[2] and c[3] eight rows below.
 template <class T>
-__device__ __forceinline__ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
-                                    uint32_t b1) {
+__device__ __forceinline__ void mma(float* c, const uint32_t* a, uint32_t b0, uint32_t b1) {
 #define TK_MMA(type)                                                         \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

@@ -13,7 +13,7 @@ namespace torchkeel::cuda {
 namespace {
 
 struct Gpu {
-  int multiprocessors;
+  int multiprocessors, shared_bytes;
   Path best;
 };
 
@@ -25,7 +25,7 @@ Gpu inspect(int device) {
   const Path best = keel::has_code("sm_90a", capability)  ? Path::kSm90
                     : keel::has_code("sm_80", capability) ? Path::kSm80
                                                           : Path::kPortable;
-  return {properties.multiProcessorCount, best};
+  return {properties.multiProcessorCount, int(properties.sharedMemPerMultiprocessor), best};
 }
 
 std::mutex cache_mutex;
@@ -45,8 +45,9 @@ Context make_context(int device, void* stream, gpu::Allocator allocator) {
   gpu::check(cudaSetDevice(device), "selecting the GPU");
   const Gpu gpu = describe(device);
   const Path cap = static_cast<Path>(path_cap("TORCHKEEL_CUDA", kPathNames));
-  return {{static_cast<gpu::Stream>(stream), allocator, device, gpu.multiprocessors},
-          lesser(gpu.best, cap)};
+  return {
+      {static_cast<gpu::Stream>(stream), allocator, device, gpu.multiprocessors, gpu.shared_bytes},
+      lesser(gpu.best, cap)};
 }
 
 void allow_shared_memory(const void* kernel, int bytes, const gpu::Context& context) {

@@ -1,7 +1,7 @@
 // What the sm_90a kernels take from CUTLASS: wgmma, the copy engine and its barriers.
 //
-// A tile in shared memory is a row of chunks, each 64 elements wide and swizzled as tensor_map.h
-// lays it out. wgmma can read a tile with its depth along the rows or across them.
+// Tiles in shared memory are laid out as ampere.cuh says, which is how the copy engine writes them.
+// wgmma can read a tile with its depth along the rows or across them.
 #pragma once
 
 #include <cute/tensor.hpp>
@@ -19,7 +19,6 @@
 namespace torchkeel::cuda {
 
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
-constexpr int kChunkBytesPerRow = 128;
 
 // The start of dynamic shared memory, moved up to the alignment that the swizzle needs. Launch with
 // kSharedBytes<Storage>.
@@ -74,11 +73,6 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, const void* fr
   cute::SM90_TMA_STORE::copy(&map, from, int32_t(at)...);
 }
 
-// The offset in a chunk of the 16 bytes number `piece` of row `row`.
-__device__ __forceinline__ int swizzled(int row, int piece) {
-  return row * kChunkBytesPerRow + (piece ^ row % 8) * 16;
-}
-
 // Rounds 16 rows by 64 columns of a warp's sums to T, and writes them as 16 rows of a chunk.
 template <class T>
 __device__ __forceinline__ void stage_sums(char* rows, const float* sums) {
@@ -125,13 +119,13 @@ struct WarpgroupSums {
 
   __device__ __forceinline__ void clear() {
 #pragma unroll
-    for (float& sum : at) sum = 0;
+    for (int i = 0; i < kCount; ++i) at[i] = 0;
   }
 
   // Keeps the compiler from moving a use of the sums across the start or end of a batch of wgmmas.
   __device__ __forceinline__ void fence() {
 #pragma unroll
-    for (float& sum : at) cute::warpgroup_fence_operand(sum);
+    for (int i = 0; i < kCount; ++i) cute::warpgroup_fence_operand(at[i]);
   }
 
   // Issues sums (+)= a b over kDepth terms. Goes between warpgroup_arrive and a commit.
@@ -142,6 +136,18 @@ struct WarpgroupSums {
 #pragma unroll
     for (int term = 0; term < kDepth; term += 16) {
       issue<Op>(add || term > 0, std::make_index_sequence<kCount>{}, a.terms(term), b.terms(term));
+    }
+  }
+
+  // Issues sums += a b, where `a` is in registers: four for each 16 terms, as mma takes them.
+  template <int kDepth, class B>
+  __device__ __forceinline__ void multiply(const uint32_t (&a)[kDepth / 4], B b) {
+    using Op = decltype(cute::GMMA::rs_op_selector<Element, Element, float, Shape,
+                                                   cute::GMMA::Major::K, B::kMajor>());
+#pragma unroll
+    for (int i = 0; i < kDepth / 4; i += 4) {
+      issue<Op>(true, std::make_index_sequence<kCount>{}, a[i], a[i + 1], a[i + 2], a[i + 3],
+                b.terms(4 * i));
     }
   }
 

@@ -18,6 +18,13 @@ inline void check(cudaError_t status, const char* doing) {
 
 inline void check_launch() { check(cudaGetLastError(), "launching a kernel"); }
 
+// `count`, as the first dimension of a grid.
+inline int checked_blocks(int64_t count) {
+  KEEL_CHECK(count <= INT32_MAX, "torchkeel: the call needs ", count,
+             " blocks, which is more than one launch can have. Split the batch.");
+  return count;
+}
+
 // Device memory that lasts until the work queued by this call is done.
 struct Allocator {
   void* (*allocate)(void* owner, int64_t bytes);
@@ -34,6 +41,15 @@ struct Context {
   Allocator allocator;
   int device;
   int multiprocessors;
+  int shared_bytes;  // of one multiprocessor
+
+  // A value on the device that starts at 0, such as a counter that blocks draw work from.
+  template <class T>
+  T* zeroed() const {
+    T* value = allocator.get<T>(1);
+    check(cudaMemsetAsync(value, 0, sizeof(T), stream), "clearing a counter");
+    return value;
+  }
 };
 
 }  // namespace torchkeel::gpu

@@ -62,12 +62,15 @@ def register_autocast(library: torch.library.Library, name: str) -> None:
         _implement(library, name, partial(_autocast, operator(name), device), key)
 
 
+def autocasts(tensor: torch.Tensor) -> bool:
+    return torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
+
+
 def autocast_inputs(*arguments: Any) -> Sequence[Any]:
     """`arguments`, cast as autocast asks on the first one's device. float64 stays, as in torch."""
-    device = "cuda" if arguments[0].is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device):
+    if not autocasts(arguments[0]):
         return arguments
-    dtype = torch.get_autocast_dtype(device)
+    dtype = torch.get_autocast_dtype("cuda" if arguments[0].is_cuda else "cpu")
     return [
         value.to(dtype)
         if isinstance(value, torch.Tensor)

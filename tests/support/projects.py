@@ -90,7 +90,11 @@ def linkage(library):
     return (
         {tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED"},
         [tag for tag in tags if tag.entry.d_tag in ("DT_RPATH", "DT_RUNPATH")],
-        [s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF" and s["st_info"].bind != "STB_LOCAL"],
+        [
+            s.name
+            for s in symbols
+            if s["st_shndx"] != "SHN_UNDEF" and s["st_info"].bind != "STB_LOCAL"
+        ],
     )
 
 

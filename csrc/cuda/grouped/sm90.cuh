@@ -140,7 +140,8 @@ __device__ __forceinline__ void consume(const CUtensorMap& c, int cols,
         shared.ring.wait_filled(at);
         shared.ring.release(at);
       }
-      sums.clear();
+      // Sums of their own: were the others ever set by hand, ptxas would serialise their wgmmas.
+      write_tile<T, kLayout>(c, tile, cols, WarpgroupSums<T, kCols>{}, shared, warp);
     } else {
       auto previous = at;
       sums.fence();
@@ -156,8 +157,8 @@ __device__ __forceinline__ void consume(const CUtensorMap& c, int cols,
       cute::warpgroup_wait<0>();
       sums.fence();
       shared.ring.release(previous);
+      write_tile<T, kLayout>(c, tile, cols, sums, shared, warp);
     }
-    write_tile<T, kLayout>(c, tile, cols, sums, shared, warp);
   }
   cute::tma_store_wait<0>();
 }
@@ -211,11 +212,8 @@ template <class T, Layout kLayout, int kCols>
 void launch(const GroupedProblem& p, const Context& context) {
   const int64_t tiles = most_tiles(p, kCols);
   const int blocks = lesser(tiles, context.multiprocessors);
-  unsigned long long* counter = nullptr;
-  if (kLayout == Layout::kAcrossAcross && tiles > blocks) {
-    counter = context.allocator.get<unsigned long long>(1);
-    gpu::check(cudaMemsetAsync(counter, 0, sizeof(*counter), context.stream), "clearing a counter");
-  }
+  const bool draws = kLayout == Layout::kAcrossAcross && tiles > blocks;
+  auto* counter = draws ? context.zeroed<unsigned long long>() : nullptr;
   constexpr int kBytes = kSharedBytes<GroupedStorage<kCols>>;
   const auto kernel = grouped_kernel<T, kLayout, kCols>;
   allow_shared_memory(reinterpret_cast<const void*>(kernel), kBytes, context);

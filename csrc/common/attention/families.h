@@ -1,0 +1,46 @@
+// Which family's kernel serves a call. A call needs only its own family, but where the build has
+// one that suits its shape better, that one is used.
+#pragma once
+
+#include <keel/receipt.h>
+
+#include "common/attention/problem.h"
+
+namespace torchkeel {
+
+constexpr const char* family_name(Family family) {
+  constexpr const char* kNames[] = {"attention_forward", "attention_prefill", "attention_decode",
+                                    "attention_backward"};
+  return kNames[static_cast<int>(family)];
+}
+
+// The catalogue's name for a family's kernel on one path, such as "attention_decode_sm80".
+class KernelName {
+ public:
+  constexpr KernelName(std::string_view family, std::string_view path) {
+    for (const std::string_view part : {family, std::string_view("_"), path}) {
+      for (const char letter : part) text_[size_++] = letter;
+    }
+  }
+
+  constexpr operator std::string_view() const { return {text_, size_}; }
+
+ private:
+  char text_[32] = {};
+  size_t size_ = 0;
+};
+
+// Calls `f` with the family, as an integral_constant.
+template <class F>
+void with_family(const AttentionProblem& p, bool has_few_queries, F&& f) {
+  using keel::receipt::has_family;
+  const Family tiled = p.pages ? Family::kPrefill : Family::kForward;
+  const bool decodes = p.dropout == 0 && (has_few_queries || p.splits > 1);
+  if (has_family(family_name(Family::kDecode)) && (decodes || !has_family(family_name(tiled)))) {
+    return f(std::integral_constant<Family, Family::kDecode>{});
+  }
+  p.pages ? f(std::integral_constant<Family, Family::kPrefill>{})
+          : f(std::integral_constant<Family, Family::kForward>{});
+}
+
+}  // namespace torchkeel

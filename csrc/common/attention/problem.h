@@ -1,0 +1,170 @@
+// The one problem behind every form of attention: a batch of sequences, each with its own queries
+// and keys, whether they lie in a dense batch, end to end, in a cache, or in pages.
+#pragma once
+
+#include "common/indices.h"
+
+namespace torchkeel {
+
+enum class Family {
+  kForward,  // keys in adjacent rows
+  kPrefill,  // keys in pages
+  kDecode,   // few queries; the keys, in either layout, are split among several workers
+  kBackward,
+};
+
+inline constexpr int kMostHeadSize = 512, kMostSplits = 128;
+// Positions within a sequence are ints, and sums of two of them must not overflow.
+inline constexpr int kMostRows = 1 << 29;
+
+// A tensor [items, rows, heads, head size], whose last stride is 1. Strides count bytes.
+struct Heads {
+  char* data;
+  int64_t item, row, head;
+
+  TK_INLINE char* at(int64_t i, int64_t r, int64_t h) const {
+    return data + i * item + r * row + h * head;
+  }
+};
+
+// What each position on one side (queries or keys) sees of the `length` on the other.
+struct Band {
+  int low, high, length;
+
+  TK_INLINE int first(int position) const { return clamped(position + low, 0, length); }
+  TK_INLINE int end(int position) const { return clamped(position + high, 0, length); }
+};
+
+// One side of a sequence: `length` rows from `begin` on, in one item of a tensor.
+struct Extent {
+  int item, begin, length;
+};
+
+struct Sequence {
+  int index;  // in the batch; -1 for rows that belong to no sequence, and see nothing
+  Extent q, k;
+
+  // Masks align at the bottom right: query i stands where key i + shift() does.
+  TK_INLINE int shift() const { return k.length - q.length; }
+};
+
+// Where a key and its value lie in their tensors.
+struct Slot {
+  int item, row;
+};
+
+// Every index is clamped as it is read, so no value in an index tensor can lead outside a tensor.
+struct AttentionProblem {
+  DType dtype;
+  int batch, heads, kv_heads, head_size;
+  // The rows of one item. Sequences that lie end to end make one item; with pages, a row of the
+  // table does.
+  int q_rows, k_rows, k_items;
+  Heads q, k, v, out;
+  void* lse;  // [items, heads, q_rows], of the accumulator's type
+
+  Indices q_starts, k_starts;                     // sequences end to end
+  Indices cache_ends, cache_begins, cache_items;  // a cache
+  int appended;                                   // rows that this call has added to `cache_ends`
+  Indices pages;                                  // [k_items, k_rows / page_size]
+  int64_t pages_row;
+  int page_size, page_count;
+
+  double scale, softcap, dropout;
+  int left, right;  // the window; kMostRows where it has no limit
+  const float* slopes;
+  int64_t slopes_item, slopes_head;
+  const int64_t* seed;
+  int splits;  // 0 leaves the choice to the backend
+
+  TK_INLINE int group() const { return heads / kv_heads; }
+  TK_INLINE int64_t lse_count() const { return int64_t{q_starts ? 1 : batch} * heads * q_rows; }
+
+  // The rows before the first sequence, and those after the last, are two more parts.
+  TK_INLINE int parts() const { return q_starts ? batch + 2 : batch; }
+
+  TK_INLINE int first_row(const Indices& starts, int rows, int part) const {
+    return part == 0 ? 0 : part == batch + 2 ? rows : clamped(starts[part - 1], 0, rows);
+  }
+
+  TK_INLINE Sequence sequence(int part) const {
+    if (!q_starts) return {part, {part, 0, q_rows}, cached(part)};
+    const int index = part > batch ? -1 : part - 1;
+    const Extent queries = between(q_starts, q_rows, part);
+    if (!pages) return {index, queries, between(k_starts, k_rows, part)};
+    if (index < 0) return {index, queries, {}};
+    const auto length = int64_t(uint64_t(k_starts[part]) - uint64_t(k_starts[index]));
+    return {index, queries, {index, 0, int(clamped(length, 0, k_rows))}};
+  }
+
+  TK_INLINE Band keys_seen(const Sequence& s) const {
+    return {s.shift() - left, s.shift() + right + 1, s.index < 0 ? 0 : s.k.length};
+  }
+
+  TK_INLINE Band queries_seen(const Sequence& s) const {
+    return {-s.shift() - right, -s.shift() + left + 1, s.index < 0 ? 0 : s.q.length};
+  }
+
+  TK_INLINE int64_t page_of(int item, int row) const {
+    return pages.from(item * pages_row)[row / page_size];
+  }
+
+  template <Family kFamily>
+  TK_INLINE Slot slot(const Sequence& s, int key) const {
+    const int row = s.k.begin + key;
+    if (kFamily == Family::kForward || !pages) return {s.k.item, row};
+    return {int(clamped(page_of(s.k.item, row), 0, page_count - 1)), row % page_size};
+  }
+
+  TK_INLINE int64_t lse_index(const Sequence& s, int query, int head) const {
+    return (int64_t{s.q.item} * heads + head) * q_rows + s.q.begin + query;
+  }
+
+  // The row of `tensor`, which is shaped like q, that an element of the log-sum-exp goes with.
+  TK_INLINE char* row_of(const Heads& tensor, int64_t lse_index) const {
+    const int64_t rest = lse_index / q_rows;
+    return tensor.at(rest / heads, lse_index - rest * q_rows, rest % heads);
+  }
+
+ private:
+  TK_INLINE Extent between(const Indices& starts, int rows, int part) const {
+    const int begin = first_row(starts, rows, part);
+    return {0, begin, greater(first_row(starts, rows, part + 1) - begin, 0)};
+  }
+
+  TK_INLINE Extent cached(int index) const {
+    const int end =
+        cache_ends ? clamped(cache_ends[index], 0, k_rows - appended) + appended : k_rows;
+    const int begin = cache_begins ? clamped(cache_begins[index], 0, end) : 0;
+    const int item = cache_items ? clamped(cache_items[index], 0, k_items - 1) : index;
+    return {item, begin, end - begin};
+  }
+};
+
+TK_INLINE char* row_at(const Heads& tensor, const Extent& extent, int position, int head) {
+  return tensor.at(extent.item, extent.begin + position, head);
+}
+
+// Backward takes two passes, one that owns queries and one that owns keys. That is seven matrix
+// products where one pass has five, but no sum is shared, so there are no atomics, no float copy of
+// a gradient, and the same bits every time.
+struct AttentionGradients {
+  Heads out, q, k, v;
+  const void* lse;  // may be null
+};
+
+// What the passes need to know of each query; laid out as the log-sum-exp is.
+template <class Real>
+struct alignas(2 * sizeof(Real)) RowStatistics {
+  Real lse;    // in base 2; +inf where the row sees no key, so that its weights come out as 0
+  Real delta;  // the dot product of the output and its gradient, less the log-sum-exp's gradient
+};
+
+// Each split's own result, laid out [splits] and then as the log-sum-exp is. Null for one split.
+template <class Real>
+struct Partials {
+  Real* out;
+  Real* lse;  // in base 2
+};
+
+}  // namespace torchkeel

@@ -1,0 +1,123 @@
+// Cuts attention into tiles, each of which owns some rows of one side and streams the other.
+//
+// A tile is found from its number alone, with no table made beforehand and no bound on a sequence's
+// length: sequence i is given the numbers from start / rows + i on, which is at most one too many.
+#pragma once
+
+#include <keel/error.h>
+
+#include "common/attention/problem.h"
+
+namespace torchkeel {
+
+enum class Owns { kQueries, kKeys };
+
+struct Work {
+  Sequence s;
+  Band band;
+  int head, split;
+  int row, rows;   // owned; `rows` is 0 or less for a number that has no tile
+  int begin, end;  // streamed
+};
+
+class Tiling {
+ public:
+  // `fold` query heads, which share a KV head, lie side by side as rows: row r is position r / fold
+  // of head `work.head * fold + r % fold`. A split is a multiple of `step` streamed rows.
+  Tiling(const AttentionProblem& p, Owns owns, int rows, int fold, int splits = 1, int step = 1)
+      : owns_keys_(owns == Owns::kKeys),
+        rows_(rows),
+        fold_(fold),
+        heads_(owns_keys_ ? p.kv_heads : p.heads / fold),
+        splits_(splits),
+        step_(step) {
+    const int64_t length = int64_t{owns_keys_ ? p.k_rows : p.q_rows} * fold;
+    per_sequence_ = ceil_div(length, rows);
+    const int64_t tiles = p.q_starts ? length / rows + p.parts() : int64_t{p.batch} * per_sequence_;
+    KEEL_CHECK(length <= kMostRows && double(tiles) * heads_ * splits < 2e9,
+               "attention: too many rows and heads for one call. Split the batch.");
+    count_ = tiles * heads_ * splits;
+    const double streamed = 2.0 * p.head_size * size_of(p.dtype) *
+                            (owns_keys_ ? p.q_rows : p.k_rows) /
+                            (p.q_starts && !p.pages ? greater(p.batch, 1) : 1);
+    const double sharing = owns_keys_ ? 1.0 / p.group() : 1.0 * p.group() / fold;
+    section_ = clamped(kSectionBytes / (streamed + 1) * sharing, 1.0, 1.0 * greater(heads_, 1));
+  }
+
+  TK_INLINE int count() const { return count_; }
+  TK_INLINE int rows() const { return rows_; }
+  TK_INLINE int position(int row) const { return row / fold_; }
+  TK_INLINE int head(const Work& work, int row) const { return work.head * fold_ + row % fold_; }
+
+  TK_INLINE Work work(const AttentionProblem& p, int index) const {
+    Work w;
+    w.split = index % splits_;
+    index /= splits_;
+    const int part = part_of(p, index / heads_), first = first_tile(p, part);
+    const int tiles = first_tile(p, part + 1) - first;
+    index -= first * heads_;
+    // Within a section of heads, the tiles that a causal mask makes longest come first.
+    const int first_head = index / (section_ * tiles) * section_;
+    const int width = lesser(section_, heads_ - first_head), within = index - first_head * tiles;
+    w.head = first_head + within % width;
+    w.row = lesser(int64_t{owns_keys_ ? within / width : tiles - 1 - within / width} * rows_,
+                   kMostRows);
+    w.s = p.sequence(part);
+    w.band = owns_keys_ ? p.queries_seen(w.s) : p.keys_seen(w.s);
+    w.rows = lesser(rows_, (owns_keys_ ? w.s.k : w.s.q).length * fold_ - w.row);
+    w.begin = w.band.first(position(w.row));
+    w.end = w.band.end(position(w.row + w.rows - 1));
+    if (splits_ > 1) {
+      const int share = round_up(ceil_div(w.end - w.begin, splits_), step_);
+      w.begin += w.split * share;
+      w.end = lesser(w.end, w.begin + share);
+    }
+    return w;
+  }
+
+ private:
+  // Heads are taken in sections whose streamed rows fit in a last-level cache together.
+  static constexpr double kSectionBytes = 16 << 20;
+
+  TK_INLINE int first_tile(const AttentionProblem& p, int part) const {
+    if (!p.q_starts) return part * per_sequence_;
+    const int row = owns_keys_ ? p.first_row(p.k_starts, p.k_rows, part)
+                               : p.first_row(p.q_starts, p.q_rows, part);
+    return row * fold_ / rows_ + part;
+  }
+
+  TK_INLINE int part_of(const AttentionProblem& p, int tile) const {
+    if (!p.q_starts) return tile / per_sequence_;
+    int low = 0, high = p.parts();
+    while (high - low > 1) {
+      const int middle = low + (high - low) / 2;
+      (first_tile(p, middle) <= tile ? low : high) = middle;
+    }
+    return low;
+  }
+
+  bool owns_keys_;
+  int rows_, fold_, heads_, splits_, step_;
+  int per_sequence_, section_, count_;
+};
+
+// The queries in an average sequence.
+inline double mean_queries(const AttentionProblem& p) {
+  return double(p.q_rows) / (p.q_starts ? greater(p.batch, 1) : 1);
+}
+
+// The most keys that a query of an average sequence can see. A cache may hold fewer.
+inline double mean_keys(const AttentionProblem& p) {
+  const double stored = double(p.k_rows) / (p.q_starts && !p.pages ? greater(p.batch, 1) : 1);
+  return lesser(stored, p.left + mean_queries(p));
+}
+
+// Into how many splits to cut the keys, so that `tiles` fill either one wave of `workers`, or so
+// many that the last one matters little. No split gets fewer than `least_keys`.
+inline int choose_splits(const AttentionProblem& p, int64_t tiles, int workers, int least_keys) {
+  if (p.splits > 0) return p.splits;
+  const int64_t wanted = (2 * tiles <= workers ? 1 : 4) * workers / greater(tiles, 1);
+  return clamped(lesser(wanted, int64_t(mean_keys(p) / least_keys)), 1, kMostSplits);
+}
+
+}  // namespace torchkeel

@@ -1,0 +1,154 @@
+// The two passes of backward attention on the CPU. Each side has two tensors: q and the output's
+// gradient, or k and v. The pass that owns queries comes first, and leaves their statistics behind.
+#pragma once
+
+#include "cpu/attention/task.h"
+
+namespace torchkeel::cpu {
+
+template <class Isa, class Real, Owns kOwns>
+class BackwardTask : TiledTask<Isa, Real> {
+  using Base = TiledTask<Isa, Real>;
+  using Base::engine_, Base::p_, Base::scoring_, Base::kLanes, Base::kWidth, Base::kStep;
+  using typename Base::Lanes, typename Base::Math, typename Base::Part, typename Base::S,
+      typename Base::Vec, typename Base::Ints;
+  static constexpr bool kKeys = kOwns == Owns::kKeys;
+
+ public:
+  BackwardTask(Arena& arena, const AttentionProblem& p, const Tiling& tiling,
+               const Scoring<Real>& scoring, const AttentionGradients& g,
+               RowStatistics<Real>* statistics)
+      : Base(arena, p, tiling, scoring),
+        g_(g),
+        statistics_(statistics),
+        own_{this->take_panels(arena), this->take_panels(arena)},
+        streamed_{engine_.take_block(arena, kMultiply | kAccumulate),
+                  engine_.take_block(arena, kKeys ? kMultiply | kAccumulate : kMultiply)},
+        sums_(this->take_sums(arena)),
+        value_sums_(kKeys ? this->take_sums(arena) : nullptr),
+        weights_(arena.take<Real>(kStep * kWidth)),
+        grads_(arena.take<Real>(kStep * kWidth)) {}
+
+  void run(const Work& w) {
+    [[maybe_unused]] const typename Base::Products::Scope scope;
+    const Extent &own = kKeys ? w.s.k : w.s.q, &other = kKeys ? w.s.q : w.s.k;
+    const Heads queries[] = {p_.q, g_.out}, keys[] = {p_.k, p_.v};
+    this->describe_rows(w, [&](Lanes& lanes, int i, int position, int head) {
+      if constexpr (!kKeys) describe_query(w, lanes, i, position, head);
+    });
+    for (int t = 0; t < 2; ++t) this->load_own(w, own_[t], kKeys ? keys[t] : queries[t], own);
+    this->clear(w, sums_);
+    if constexpr (kKeys) this->clear(w, value_sums_);
+
+    const int group = kKeys ? p_.group() : 1;
+    for (int head = w.head * group; head < (w.head + 1) * group; ++head) {
+      for (int first = w.begin; first < w.end; first += kStep) {
+        const int count = lesser(kStep, w.end - first);
+        for (int t = 0; t < 2; ++t) {
+          const char* rows[kStep];
+          for (int i = 0; i < count; ++i)
+            rows[i] = row_at(kKeys ? queries[t] : keys[t], other, first + i, head);
+          engine_.load_block(streamed_[t], rows, count);
+        }
+        this->for_each_part(w, first, count, [&](const Part& part) { add(w, part, head); });
+      }
+    }
+
+    this->store(w, kKeys ? g_.k : g_.q, own, sums_,
+                [&](const Lanes&) { return S::all(scoring_.scale); });
+    if constexpr (kKeys)
+      this->store(w, g_.v, own, value_sums_, [](const Lanes&) { return S::all(1); });
+  }
+
+ private:
+  void describe_query(const Work& w, Lanes& lanes, int i, int position, int head) const {
+    Real *const out = weights_, *const grad = grads_, dot = 0;
+    Vec products = {};
+    for (int first = 0; first < p_.head_size; first += kStep) {
+      const int count = lesser(kStep, p_.head_size - first), skip = first * size_of(p_.dtype);
+      Rows<Isa, Real>::load(out, p_.dtype, row_at(p_.out, w.s.q, position, head) + skip, count);
+      Rows<Isa, Real>::load(grad, p_.dtype, row_at(g_.out, w.s.q, position, head) + skip, count);
+      for (int d = 0; d < count; d += kLanes) products += S::load(out + d) * S::load(grad + d);
+    }
+    for (int lane = 0; lane < kLanes; ++lane) dot += products[lane];
+    const int64_t index = p_.lse_index(w.s, position, head);
+    const RowStatistics<Real> known = statistics_[index] = statistics_of(p_, g_, index, dot);
+    lanes.a[i] = known.lse, lanes.b[i] = known.delta;
+    lanes.slope[i] = slope_of<Real>(p_, w.s, head), lanes.salt[i] = salt_of(p_, w.s, head);
+  }
+
+  void add(const Work& w, const Part& part, int head) const {
+    const int at = part.panel * this->sums_size_;
+    engine_.multiply(weights_, streamed_[0], part.offset, part.count, own_[0].at[part.panel],
+                     part.lanes);
+    engine_.multiply(grads_, streamed_[1], part.offset, part.count, own_[1].at[part.panel],
+                     part.lanes);
+    for (int lane = 0; lane < part.lanes; lane += kLanes) {
+      const Lanes lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
+      scoring_.is_plain() && !part.is_edge ? differentiate<true>(w, part, head, lanes, lane)
+                                           : differentiate<false>(w, part, head, lanes, lane);
+    }
+    if constexpr (kKeys) {
+      engine_.accumulate(value_sums_ + at, streamed_[1], part.offset, part.count, weights_,
+                         part.lanes);
+    }
+    engine_.accumulate(sums_ + at, streamed_[0], part.offset, part.count, grads_, part.lanes);
+  }
+
+  // Turns one vector's column of products into weights, and the weights' gradients into the
+  // scores'.
+  template <bool kPlain>
+  void differentiate(const Work& w, const Part& part, int head, const Lanes& lanes,
+                     int lane) const {
+    const Scoring<Real> scoring = scoring_;
+    typename Math::Pairs pairs{lanes.position, lanes.position, lanes.slope, lanes.salt};
+    if (kKeys && !kPlain) {
+      pairs.slope = S::all(slope_of<Real>(p_, w.s, head));
+      pairs.salt = Ints{} + typename S::Int(salt_of(p_, w.s, head));
+    }
+    const RowStatistics<Real>* known =
+        kKeys ? statistics_ + p_.lse_index(w.s, part.first, head) : nullptr;
+    Real *x = weights_ + lane, *grads = grads_ + lane;
+    Vec lse = lanes.a, delta = lanes.b;
+    for (int i = 0, count = part.count; i < count; ++i, x += kWidth, grads += kWidth) {
+      if constexpr (kKeys) lse = S::all(known[i].lse), delta = S::all(known[i].delta);
+      Vec score = S::load(x), derivative = S::all(1), kept = S::all(1);
+      if constexpr (!kPlain) {
+        (kKeys ? pairs.query : pairs.key) = Ints{} + (part.first + i);
+        if (scoring.adjusts) score = Math::adjust(scoring, w.s.shift(), pairs, score, derivative);
+        if (scoring.threshold > 0) kept = Math::kept(scoring, pairs);
+      }
+      Vec weight = Math::exp2(score * scoring.factor - lse);
+      if constexpr (!kPlain) weight = Base::sees(lanes, part.first + i) ? weight : Vec{};
+      if constexpr (kKeys) S::store(x, weight * kept);
+      S::store(grads, weight * (S::load(grads) * kept - delta) * derivative);
+    }
+  }
+
+  const AttentionGradients& g_;
+  RowStatistics<Real>* const statistics_;
+  typename Base::Panels own_[2];
+  typename Base::Products::Block streamed_[2];
+  Real *const sums_, *const value_sums_, *const weights_, *const grads_;
+};
+
+template <class Isa, class Real>
+void attention_gradients(const AttentionProblem& p, const AttentionGradients& g,
+                         const Context& context) {
+  const Scratch memory = allocate(p.lse_count() * sizeof(RowStatistics<Real>));
+  auto* statistics = reinterpret_cast<RowStatistics<Real>*>(memory.get());
+  // A task here holds twice the tensors and sums that a forward one does.
+  auto rows = [&](int64_t all) {
+    using Task = TiledTask<Isa, Real>;
+    return round_up(Task::rows_per_task(p, 2 * all, context) / 2, Task::kWidth);
+  };
+  const Scoring<Real> scoring(p);
+  run_tiles<BackwardTask<Isa, Real, Owns::kQueries>>(
+      context, p, Tiling(p, Owns::kQueries, rows(p.lse_count()), p.group()), scoring, g,
+      statistics);
+  run_tiles<BackwardTask<Isa, Real, Owns::kKeys>>(
+      context, p, Tiling(p, Owns::kKeys, rows(int64_t{p.k_items} * p.k_rows * p.kv_heads), 1),
+      scoring, g, statistics);
+}
+
+}  // namespace torchkeel::cpu

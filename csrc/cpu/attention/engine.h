@@ -1,0 +1,79 @@
+// The two matrix products that tiled attention is made of, on vector registers.
+//
+// The rows that a task owns lie along the lanes, in panels of kWidth. So a softmax never adds lanes
+// up, and the streamed side, which is only ever broadcast, needs no transposing:
+//   multiply:    scores[streamed, lanes] = streamed[streamed, head] * panel[head, lanes]
+//   accumulate:  sums[head, lanes] += streamed' [head, streamed] * scores[streamed, lanes]
+#pragma once
+
+#include "cpu/attention/rows.h"
+
+namespace torchkeel::cpu {
+
+// Which products streamed rows are loaded for.
+enum Uses { kMultiply = 1, kAccumulate = 2 };
+
+template <class Isa, class Real>
+class Engine {
+  using Ops = MatrixOps<Isa, Real>;
+  using Io = Rows<Isa, Real>;
+
+ public:
+  // A step's scores fit in L1 beside a panel. Parts of a step start at a multiple of kAlign.
+  static constexpr int kWidth = Ops::kTileCols, kStep = 96, kAlign = 1;
+  using Panel = Real*;
+  using Block = Real*;
+
+  Engine(Arena& arena, const AttentionProblem& p)
+      : dtype_(p.dtype),
+        head_(p.head_size),
+        stride_(Io::stride(head_)),
+        rows_(arena.take<Real>(kWidth * stride_)) {}
+
+  // For the time that a task uses the engine.
+  struct Scope {};
+
+  Panel take_panel(Arena& arena) const { return arena.take<Real>(head_ * kWidth); }
+  Block take_block(Arena& arena, int) const { return arena.take<Real>(kStep * stride_); }
+
+  void load_panel(Panel to, const char* const* rows, int count) const {
+    load_block(rows_, rows, count);
+    Ops::template transpose<true>(to, kWidth, rows_, stride_, count, head_);
+  }
+
+  void load_block(Block to, const char* const* rows, int count) const {
+    Io::each(rows, count, head_ * size_of(dtype_),
+             [&](int i, const char* row) { Io::load(to + i * stride_, dtype_, row, head_); });
+  }
+
+  // Both take the `count` streamed rows from `first` on.
+  void multiply(Real* scores, Block block, int first, int count, Panel panel, int lanes) const {
+    product({block + first * stride_, stride_, 1, panel, kWidth, scores, kWidth, head_, false},
+            count, lanes);
+  }
+
+  void accumulate(Real* sums, Block block, int first, int count, const Real* scores,
+                  int lanes) const {
+    product({block + first * stride_, 1, stride_, scores, kWidth, sums, kWidth, count, true}, head_,
+            lanes);
+  }
+
+ private:
+  static void product(typename Ops::Operands o, int rows, int lanes) {
+    Prefetcher<Isa> nothing;
+    for (; rows > 0; rows -= Ops::kTileRows) {
+      Ops::multiply(o, lesser(rows, Ops::kTileRows), lanes, nothing);
+      o.a += Ops::kTileRows * o.a_row, o.c += Ops::kTileRows * kWidth;
+    }
+  }
+
+  const DType dtype_;
+  const int head_, stride_;
+  Real* const rows_;
+};
+
+}  // namespace torchkeel::cpu
+
+#if defined(__AMX_BF16__)
+#include "cpu/attention/amx_engine.h"
+#endif

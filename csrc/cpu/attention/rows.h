@@ -1,0 +1,97 @@
+// Rows of a tensor whose type is known only at run time, and the memory that they are copied into.
+// Attention converts every row as it copies it, so one kernel serves fp16, bf16 and fp32.
+#pragma once
+
+#include "common/attention/tiling.h"
+#include "cpu/context.h"
+#include "cpu/matrix_ops.h"
+
+namespace torchkeel::cpu {
+
+template <class Isa, class Real>
+struct Rows {
+  using Ops = MatrixOps<Isa, Real>;
+
+  // Pads with zeros to a whole vector.
+  static void load(Real* to, DType dtype, const char* from, int count) {
+    typed(dtype, [&](auto type) {
+      Ops::template copy<true>(to, 0, reinterpret_cast<const decltype(type)*>(from), 0, 1, count);
+    });
+  }
+
+  static void store(char* to, DType dtype, const Real* from, int count) {
+    typed(dtype, [&](auto type) {
+      Ops::template copy<false>(reinterpret_cast<decltype(type)*>(to), 0, from, 0, 1, count);
+    });
+  }
+
+  // Rows are often far apart, or in pages, where the hardware's prefetcher can't follow.
+  TK_INLINE static void prefetch(const char* row, int bytes) {
+    for (int at = 0; at < bytes; at += 64) __builtin_prefetch(row + at, 0, 2);
+  }
+
+  // Calls `copy(i, row)` for each of `count` rows, fetching a few rows ahead.
+  template <class Copy>
+  TK_INLINE static void each(const char* const* rows, int count, int bytes, Copy copy) {
+    constexpr int kAhead = 8;
+    for (int i = -kAhead; i < count; ++i) {
+      if (i + kAhead < count) prefetch(rows[i + kAhead], bytes);
+      if (i >= 0) copy(i, rows[i]);
+    }
+  }
+
+  // An odd number of cache lines, so that a column doesn't fall into a few sets of the cache.
+  TK_INLINE static int stride(int count) {
+    return (ceil_div(count * sizeof(Real), 64) | 1) * 64 / sizeof(Real);
+  }
+
+ private:
+  template <class F>
+  TK_INLINE static void typed(DType dtype, F f) {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (dtype == DType::kFp16) return f(fp16{});
+      if (dtype == DType::kBf16) return f(bf16{});
+    }
+    f(Real{});
+  }
+};
+
+// Hands out parts of a worker's scratch memory. With none, it only adds their sizes up.
+class Arena {
+ public:
+  TK_INLINE explicit Arena(char* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
+
+  template <class T>
+  TK_INLINE T* take(int64_t count) {
+    const size_t offset = used_;
+    used_ += round_up(count * sizeof(T), size_t{64});
+    return reinterpret_cast<T*>(start_ + offset);
+  }
+
+  TK_INLINE size_t used() const { return used_; }
+
+ private:
+  uintptr_t start_;
+  size_t used_ = 0;
+};
+
+// Waking a thread costs about as much as this many multiply-adds.
+TK_INLINE int64_t useful_threads(const AttentionProblem& p) {
+  return lesser(p.lse_count() * (mean_keys(p) + 8) * p.head_size / (1 << 16), 1e6);
+}
+
+// Calls `Task(arena, arguments...).run(work)` for each of the tiling's tiles.
+template <class Task, class... Arguments>
+void run_tiles(const Context& context, const AttentionProblem& p, const Tiling& tiling,
+               const Arguments&... arguments) {
+  Arena sizes(nullptr);
+  Task(sizes, p, tiling, arguments...);
+  for_each_task(context, useful_threads(p), tiling.count(), sizes.used(),
+                [&](int64_t index, char* scratch) {
+                  const Work work = tiling.work(p, index);
+                  Arena arena(scratch);
+                  if (work.rows > 0) Task(arena, p, tiling, arguments...).run(work);
+                });
+}
+
+}  // namespace torchkeel::cpu

@@ -1,0 +1,91 @@
+// The arithmetic on a vector of scores.
+#pragma once
+
+#include "common/attention/scoring.h"
+#include "cpu/simd.h"
+
+namespace torchkeel::cpu {
+
+template <class Isa, class Real>
+struct VectorScores {
+  using S = Simd<Isa, Real>;
+  using Vec = typename S::Vec;
+  using Ints = typename S::Ints;
+  using Words = typename VectorOf<uint32_t, S::kLanes>::Type;
+
+  // Whose score each lane is. Queries and keys are positions in their sequence.
+  struct Pairs {
+    Ints query, key;
+    Vec slope;
+    Ints salt;
+  };
+
+  TK_INLINE static Vec max(Vec a, Vec b) { return a > b ? a : b; }
+
+  // Keeps the compiler from fusing the product that gave `x` into a later sum.
+  TK_INLINE static Vec rounded(Vec x) { return max(S::all(-kInfinity<Real>), x); }
+
+  // For x up to about 0. Gives 0 for -inf, and keeps a NaN.
+  TK_INLINE static Vec exp2(Vec x) {
+    Vec whole;
+    const Vec rest = exp2_parts(x, whole);
+    return whole * rest + whole;
+  }
+
+  TK_INLINE static Vec tanh(Vec x) {
+    Vec whole;
+    const Vec rest = exp2_parts((x < 0 ? x : -x) * Real(2 * kLog2E), whole);
+    const Vec less_one = whole * rest + (whole - 1), t = less_one / (less_one + 2);
+    return x < 0 ? t : -t;
+  }
+
+  // For `scoring.adjusts`. Where there is a softcap, also sets `derivative` to its own.
+  TK_INLINE static Vec adjust(const Scoring<Real>& scoring, int shift, const Pairs& pairs,
+                              Vec product, Vec& derivative) {
+    Vec x = product * scoring.gain;
+    if (scoring.cap > 0) {
+      const Vec t = tanh(x);
+      x = t * scoring.cap, derivative = 1 - t * t;
+    }
+    const Vec distance = __builtin_convertvector(pairs.query + shift - pairs.key, Vec);
+    return x - pairs.slope * max(distance, -distance);
+  }
+
+  // What dropout multiplies weights by.
+  TK_INLINE static Vec kept(const Scoring<Real>& scoring, const Pairs& pairs) {
+    const Words draw = dropout_draw(__builtin_convertvector(pairs.salt, Words),
+                                    __builtin_convertvector(pairs.query, Words),
+                                    __builtin_convertvector(pairs.key, Words));
+    return __builtin_convertvector(draw >= scoring.threshold, Ints) ? S::all(scoring.boost) : Vec{};
+  }
+
+ private:
+  // 2^x = whole * (1 + rest), where `whole` is a power of two. Returns `rest`.
+  TK_INLINE static Vec exp2_parts(Vec x, Vec& whole) {
+    constexpr bool kDouble = sizeof(Real) == 8;
+    constexpr int kBias = kDouble ? 1023 : 127, kFraction = kDouble ? 52 : 23;
+    // Terms of the Taylor series, for an error near the type's rounding. AMX rounds weights to
+    // bf16.
+    constexpr int kTerms = kDouble ? 13 : std::is_same_v<Isa, Amx> ? 4 : 6;
+    // Adding this rounds x to a whole number, which is left, biased, in the lowest bits.
+    constexpr Real kRounder = Real(int64_t{3} << (kFraction - 1)) + kBias;
+    x = max(S::all(-kBias), x);
+    const Vec rounded = x + kRounder, fraction = x - (rounded - kRounder);
+    whole = (Vec)((typename S::Bits)rounded << kFraction);
+    return series<1, kTerms>(fraction) * fraction;
+  }
+
+  static constexpr double coefficient(int n) { return n == 0 ? 1 : coefficient(n - 1) * kLn2 / n; }
+
+  template <int kTerm, int kLast>
+  TK_INLINE static Vec series(Vec x) {
+    constexpr Real kCoefficient = coefficient(kTerm);
+    if constexpr (kTerm == kLast) {
+      return S::all(kCoefficient);
+    } else {
+      return series<kTerm + 1, kLast>(x) * x + kCoefficient;
+    }
+  }
+};
+
+}  // namespace torchkeel::cpu

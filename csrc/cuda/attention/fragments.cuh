@@ -1,0 +1,328 @@
+// What attention does to scores while they are in the registers of the tensor cores.
+//
+// mma and wgmma lay sums out alike. A warp has 16 rows, of which a thread has two, 8 apart. Element
+// e of its array is in row e / 2 % 2 of those, and in column 8 (e / 4) + 2 (lane % 4) + e % 2.
+#pragma once
+
+#include "cuda/ampere.cuh"
+#include "gpu/attention/scores.cuh"
+
+namespace torchkeel::cuda {
+
+// The errors of these are below the rounding of a 16-bit type.
+struct FastMath {
+  __device__ __forceinline__ static float exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+
+  __device__ __forceinline__ static float tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+};
+
+using Scorer = gpu::HeadScorer<float, FastMath>;
+using Statistics = RowStatistics<float>;
+
+// What every tuned attention kernel is given.
+struct AttentionLaunch {
+  AttentionProblem p;
+  Scoring<float> scoring;
+  Tiling tiling;
+  Partials<float> partials;      // decode
+  AttentionGradients g;          // backward
+  const Statistics* statistics;  // backward
+};
+
+// The gradients that a backward kernel makes. At head size 256, registers hold only one at a time.
+enum class Pass { kQueries, kKeysAndValues, kKeys, kValues };
+
+template <int kHead, class F>
+void for_each_pass(F&& f) {
+  f(std::integral_constant<Pass, Pass::kQueries>{});
+  if constexpr (kHead <= 128) {
+    f(std::integral_constant<Pass, Pass::kKeysAndValues>{});
+  } else {
+    f(std::integral_constant<Pass, Pass::kKeys>{});
+    f(std::integral_constant<Pass, Pass::kValues>{});
+  }
+}
+
+__device__ __forceinline__ constexpr int row_of(int e) { return e / 2 % 2; }
+__device__ __forceinline__ constexpr int col_of(int e) { return e / 4 * 8 + e % 2; }
+__device__ __forceinline__ int first_col() { return threadIdx.x % 4 * 2; }
+
+// Rounds sums to T, as the A operand of the next product.
+template <class T, int kCount>
+__device__ __forceinline__ void pack(uint32_t (&to)[kCount / 2], const float (&from)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) to[i] = pack_pair<T>(from[2 * i], from[2 * i + 1]);
+}
+
+// A thread's two rows among the 16 of a warp that start at `first` in the work's tile.
+struct OwnRows {
+  int position[2], head[2];
+  bool exists[2];
+  // Each of the warp's rows sees at least these.
+  int common_begin, common_end;
+
+  __device__ __forceinline__ OwnRows(const Tiling& tiling, const Work& w, int first) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = first + threadIdx.x % 32 / 4 + 8 * r;
+      position[r] = tiling.position(w.row + row), head[r] = tiling.head(w, w.row + row);
+      exists[r] = row < w.rows;
+    }
+    common_begin = w.band.first(tiling.position(w.row + first + 15));
+    common_end = lesser(w.end, w.band.end(tiling.position(w.row + first)));
+  }
+
+  // Sets to `value` what the rows don't see, of the columns from `first` on.
+  template <int kCount>
+  __device__ __forceinline__ void mask(const Work& w, int first, float (&x)[kCount],
+                                       float value) const {
+    if (first >= common_begin && first + 2 * kCount <= common_end) return;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int begin = w.band.first(position[r]), end = lesser(w.end, w.band.end(position[r]));
+      const int offset = first + first_col() - begin;
+      const unsigned width = greater(end - begin, 0);
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) {
+        if (row_of(e) == r && unsigned(offset + col_of(e)) >= width) x[e] = value;
+      }
+    }
+  }
+
+  // Writes the rows of `sums` times `factor` to a tensor. Neighbours trade halves first, so that
+  // four threads fill a whole 32-byte sector.
+  template <class T, int kCount>
+  __device__ __forceinline__ void store(const Heads& tensor, const Extent& extent, int head_size,
+                                        const float (&sums)[kCount],
+                                        const float (&factor)[2]) const {
+    const bool odd = threadIdx.x % 2;
+    const int col = threadIdx.x % 4 / 2 * 4 + odd * 8;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      T* to = reinterpret_cast<T*>(row_at(tensor, extent, position[r], head[r])) + col;
+#pragma unroll
+      for (int e = 2 * r; e < kCount; e += 8) {
+        const uint32_t left = pack_pair<T>(sums[e] * factor[r], sums[e + 1] * factor[r]);
+        const uint32_t right = pack_pair<T>(sums[e + 4] * factor[r], sums[e + 5] * factor[r]);
+        const uint32_t traded = gpu::exchange(odd ? left : right, 1);
+        if (exists[r] && col + col_of(e) < head_size) {
+          *reinterpret_cast<uint2*>(to + col_of(e)) = {odd ? traded : left, odd ? right : traded};
+        }
+      }
+    }
+  }
+};
+
+// The forward pass's state for a thread's two queries.
+struct ForwardRows : OwnRows {
+  gpu::OnlineSoftmax<float, FastMath> softmax[2];
+  float correction[2];
+
+  using OwnRows::OwnRows;
+
+  // Turns products with the keys from `first` on into weights, and sets `correction`.
+  template <int kCount>
+  __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w, int first,
+                                        float (&x)[kCount]) {
+    const Scoring<float>& scoring = launch.scoring;
+    if (scoring.adjusts) adjust(launch, w, first, x);
+    mask(w, first, x, -kInfinity<float>);
+    float highest[2] = {x[0], x[2]}, base[2];
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) highest[row_of(e)] = fmaxf(highest[row_of(e)], x[e]);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      highest[r] = fmaxf(highest[r], gpu::exchange(highest[r], 1));
+      highest[r] = fmaxf(highest[r], gpu::exchange(highest[r], 2));
+      correction[r] = softmax[r].raise(highest[r] * scoring.factor);
+      base[r] = softmax[r].base();
+    }
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      x[e] = FastMath::exp2(x[e] * scoring.factor - base[row_of(e)]);
+      softmax[row_of(e)].sum += x[e];
+    }
+    if (scoring.threshold == 0) return;
+    each(launch, w, first, x, [](float weight, const Scorer& scorer, int query, int key) {
+      return weight * scorer.kept(query, key);
+    });
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void correct(float (&sums)[kCount]) const {
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) sums[e] *= correction[row_of(e)];
+  }
+
+  // Writes the output and the log-sum-exp; with kSplits, as a split's own where there are several.
+  template <class T, bool kSplits, int kCount>
+  __device__ __forceinline__ void finish(const AttentionLaunch& launch, const Work& w,
+                                         const float (&sums)[kCount]) {
+    const AttentionProblem& p = launch.p;
+    const bool partial = kSplits && launch.partials.out != nullptr;
+    float normaliser[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      softmax[r].sum += gpu::exchange(softmax[r].sum, 1);
+      softmax[r].sum += gpu::exchange(softmax[r].sum, 2);
+      normaliser[r] = softmax[r].normaliser();
+      if (!exists[r]) continue;
+      const int64_t index =
+          (partial ? w.split * p.lse_count() : 0) + p.lse_index(w.s, position[r], head[r]);
+      if (first_col() == 0) {
+        (partial ? launch.partials.lse : static_cast<float*>(p.lse))[index] =
+            softmax[r].lse() * (partial ? 1 : float(kLn2));
+      }
+      if (!partial) continue;
+      float* to = launch.partials.out + index * p.head_size + first_col();
+#pragma unroll
+      for (int e = 2 * r; e < kCount; e += 4) {
+        if (col_of(e) >= p.head_size) break;
+        *reinterpret_cast<float2*>(to + col_of(e)) = {sums[e] * normaliser[r],
+                                                      sums[e + 1] * normaliser[r]};
+      }
+    }
+    if (!partial) store<T>(p.out, w.s.q, p.head_size, sums, normaliser);
+  }
+
+ private:
+  template <int kCount, class F>
+  __device__ __forceinline__ void each(const AttentionLaunch& launch, const Work& w, int first,
+                                       float (&x)[kCount], F f) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Scorer scorer(launch.p, launch.scoring, w.s, head[r]);
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) {
+        if (row_of(e) == r) x[e] = f(x[e], scorer, position[r], first + first_col() + col_of(e));
+      }
+    }
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void adjust(const AttentionLaunch& launch, const Work& w, int first,
+                                         float (&x)[kCount]) const {
+    const Scoring<float>& scoring = launch.scoring;
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) x[e] *= scoring.gain;
+    if (scoring.cap > 0) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) x[e] = FastMath::tanh(x[e]) * scoring.cap;
+    }
+    if (launch.p.slopes == nullptr) return;
+    each(launch, w, first, x, [](float score, const Scorer& scorer, int query, int key) {
+      return score - scorer.penalty(query, key);
+    });
+  }
+};
+
+// A backward pass's state for a thread's two queries, or two keys.
+template <Pass kPass>
+struct BackwardRows : OwnRows {
+  static constexpr bool kOwnsKeys = kPass != Pass::kQueries;
+  // Whether the pass makes the gradient of q or k, and of v.
+  static constexpr bool kScores = kPass != Pass::kValues;
+  static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys;
+
+  Statistics own[2];
+
+  __device__ __forceinline__ BackwardRows(const AttentionLaunch& launch, const Work& w, int first)
+      : OwnRows(launch.tiling, w, first) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      own[r] = !kOwnsKeys && exists[r]
+                   ? launch.statistics[launch.p.lse_index(w.s, position[r], head[r])]
+                   : Statistics{kInfinity<float>, 0};
+    }
+  }
+
+  // One step's columns: those from `first` on. Where they are queries, also their head and
+  // statistics.
+  struct Step {
+    int first, head;
+    const Statistics* statistics;
+  };
+
+  // These two turn products into weights, and the weights' gradients into those of the scores. The
+  // first doesn't touch the gradients, so it can run while they are being computed.
+  template <int kCount>
+  __device__ __forceinline__ void begin(const AttentionLaunch& launch, const Work& w, Step step,
+                                        float (&x)[kCount]) const {
+    if (!launch.scoring.is_plain()) return;
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      x[e] = FastMath::exp2(x[e] * launch.scoring.factor - known(step, e).lse);
+    }
+    mask(w, step.first, x, 0);
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void finish(const AttentionLaunch& launch, const Work& w, Step step,
+                                         float (&x)[kCount], float (&grads)[kCount]) const {
+    const Scoring<float>& scoring = launch.scoring;
+    if (scoring.is_plain()) {
+#pragma unroll
+      for (int e = 0; e < kCount && kScores; ++e)
+        grads[e] = x[e] * (grads[e] - known(step, e).delta);
+      return;
+    }
+    if (scoring.threshold == 0 && launch.p.slopes == nullptr && scoring.cap > 0) {
+      adjusted<true>(launch, w, step, x, grads);
+    } else {
+      adjusted<false>(launch, w, step, x, grads);
+    }
+    if constexpr (kValues) mask(w, step.first, x, 0);
+    if constexpr (kScores) mask(w, step.first, grads, 0);
+  }
+
+  template <class T, int kCount>
+  __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work& w,
+                                        const float (&sums)[kCount],
+                                        const float (&value_sums)[kCount]) const {
+    const float scale = launch.scoring.scale;
+    const Extent& extent = kOwnsKeys ? w.s.k : w.s.q;
+    if constexpr (kScores) {
+      store<T>(kOwnsKeys ? launch.g.k : launch.g.q, extent, launch.p.head_size, sums,
+               {scale, scale});
+    }
+    if constexpr (kValues) store<T>(launch.g.v, extent, launch.p.head_size, value_sums, {1, 1});
+  }
+
+ private:
+  __device__ __forceinline__ Statistics known(Step step, int e) const {
+    return kOwnsKeys ? step.statistics[first_col() + col_of(e)] : own[row_of(e)];
+  }
+
+  // Softcap alone is common enough to have a loop without the rest.
+  template <bool kOnlyCapped, int kCount>
+  __device__ __forceinline__ void adjusted(const AttentionLaunch& launch, const Work& w, Step step,
+                                           float (&x)[kCount], float (&grads)[kCount]) const {
+    const Scoring<float>& scoring = launch.scoring;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Scorer scorer(launch.p, scoring, w.s, kOwnsKeys ? step.head : head[r]);
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) {
+        if (row_of(e) != r) continue;
+        const int other = step.first + first_col() + col_of(e);
+        const int query = kOwnsKeys ? other : position[r], key = kOwnsKeys ? position[r] : other;
+        float derivative = 1,
+              score = scorer.capped(x[e], kOnlyCapped || scoring.cap > 0, derivative);
+        if constexpr (!kOnlyCapped) score -= scorer.penalty(query, key);
+        const float weight = FastMath::exp2(score - known(step, e).lse);
+        const float kept = kOnlyCapped ? 1 : scorer.kept(query, key);
+        x[e] = weight * kept;
+        if constexpr (kScores)
+          grads[e] = weight * (grads[e] * kept - known(step, e).delta) * derivative;
+      }
+    }
+  }
+};
+
+}  // namespace torchkeel::cuda

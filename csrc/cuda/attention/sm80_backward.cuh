@@ -1,0 +1,105 @@
+// Backward attention in fp16 and bf16 on sm_80 and later.
+//
+// A block of four warps owns 64 rows of one side's two tensors (q and the output's gradient, or k
+// and v), and the other side's two pass through two stages of cp.async. Scores have the owned side
+// as their rows, so they feed the next product straight from registers.
+#pragma once
+
+#include "cuda/attention/sm80_tile.cuh"
+
+namespace torchkeel::cuda {
+namespace sm80 {
+
+template <int kHead>
+struct BackwardShape {
+  static constexpr int kThreads = 128, kRows = 64, kStep = kHead <= 128 ? 64 : 16;
+  using Own = SharedTile<kRows, kHead>;
+  using Streamed = SharedTile<kStep, kHead>;
+  static constexpr int kTileBytes = 2 * Own::kBytes + 4 * Streamed::kBytes;
+  static constexpr int kSharedBytes = kTileBytes + 2 * kStep * sizeof(Statistics);
+};
+
+template <class T, int kHead, Pass kPass, class Shape = BackwardShape<kHead>>
+__global__ void __launch_bounds__(Shape::kThreads)
+    backward_kernel(const __grid_constant__ AttentionLaunch launch) {
+  extern __shared__ __align__(128) char dynamic_shared[];
+  using Rows = BackwardRows<kPass>;
+  constexpr bool kKeys = Rows::kOwnsKeys;
+  // With two sets of sums, a warp has registers for the scores of only half a step at a time.
+  constexpr int kStep = Shape::kStep, kCols = kKeys && kHead == 128 ? kStep / 2 : kStep;
+  const AttentionProblem& p = launch.p;
+  const Work w = launch.tiling.work(p, blockIdx.x);
+  if (w.rows <= 0) return;
+  const typename Shape::Own own{shared_address(dynamic_shared)};
+  const typename Shape::Streamed stages{(own + 2).address};
+  auto* statistics = reinterpret_cast<Statistics(*)[kStep]>(dynamic_shared + Shape::kTileBytes);
+
+  auto load_pair = [&](auto tiles, bool keys, int r, bool exists, int position, int head) {
+    const Extent& extent = keys ? w.s.k : w.s.q;
+    tiles.load_row(r, row_at(keys ? p.k : p.q, extent, position, head), exists, p.head_size);
+    (tiles + 1).load_row(r, row_at(keys ? p.v : launch.g.out, extent, position, head), exists,
+                         p.head_size);
+  };
+  auto load_step = [&](int first, int head, int stage) {
+    stages.template for_each_row<Shape::kThreads>([&](int r) {
+      load_pair(stages + 2 * stage, !kKeys, r, first + r < w.end, first + r, head);
+    });
+    commit_copies();
+    if (const int r = threadIdx.x; kKeys && r < kStep) {
+      statistics[stage][r] =
+          launch.statistics[p.lse_index(w.s, lesser(first + r, w.end - 1), head)];
+    }
+  };
+  const int group = kKeys ? p.group() : 1;
+  int first = w.begin, head = w.head * group;
+  const int end_head = w.begin < w.end ? head + group : head;
+  if (head < end_head) {
+    own.template for_each_row<Shape::kThreads>([&](int r) {
+      load_pair(own, kKeys, r, r < w.rows, launch.tiling.position(w.row + r),
+                launch.tiling.head(w, w.row + r));
+    });
+    load_step(first, head, 0);
+  }
+
+  const int row = threadIdx.x / 32 * 16;
+  const Rows rows(launch, w, row);
+  float sums[1][kHead / 2] = {}, value_sums[1][kHead / 2] = {};
+  for (int stage = 0; head < end_head; stage ^= 1) {
+    wait_copies<0>();
+    __syncthreads();
+    typename Rows::Step step{first, head, statistics[stage]};
+    if ((first += kStep) >= w.end) first = w.begin, ++head;
+    if (head < end_head) load_step(first, head, stage ^ 1);
+    const auto streamed = stages + 2 * stage;
+#pragma unroll 1
+    for (int col = 0; col < kStep; col += kCols, step.first += kCols, step.statistics += kCols) {
+      float x[1][kCols / 2], grads[1][kCols / 2];
+      multiply<T>(x, own, row, streamed, col);
+      if constexpr (Rows::kScores) multiply<T>(grads, own + 1, row, streamed + 1, col);
+      rows.begin(launch, w, step, x[0]);
+      rows.finish(launch, w, step, x[0], grads[0]);
+      if constexpr (Rows::kValues) accumulate<T>(value_sums, x, streamed + 1, col);
+      if constexpr (Rows::kScores) accumulate<T>(sums, grads, streamed, col);
+    }
+  }
+  rows.template write<T>(launch, w, sums[0], value_sums[0]);
+}
+
+}  // namespace sm80
+
+template <class T, int kHead>
+void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients& g,
+                             const void* statistics, const Context& context) {
+  using Shape = sm80::BackwardShape<kHead>;
+  for_each_pass<kHead>([&](auto pass) {
+    constexpr Pass kPass = decltype(pass)::value;
+    const Tiling tiling = kPass == Pass::kQueries
+                              ? Tiling(p, Owns::kQueries, Shape::kRows, p.group())
+                              : Tiling(p, Owns::kKeys, Shape::kRows, 1);
+    sm80::launch(sm80::backward_kernel<T, kHead, kPass>, Shape::kThreads, Shape::kSharedBytes,
+                 {p, Scoring<float>(p), tiling, {}, g, static_cast<const Statistics*>(statistics)},
+                 context);
+  });
+}
+
+}  // namespace torchkeel::cuda

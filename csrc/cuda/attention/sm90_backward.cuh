@@ -1,0 +1,96 @@
+// Backward attention in fp16 and bf16 on sm_90a.
+//
+// Scores have the owned side as their rows, so they feed the next products straight from registers,
+// and nothing but the inputs passes through shared memory. A step is as wide as registers allow.
+#pragma once
+
+#include "cuda/attention/sm90_pipeline.cuh"
+
+namespace torchkeel::cuda {
+namespace sm90 {
+
+template <int kHead, Pass kPass>
+using BackwardPipeline = Pipeline<kHead, 2,
+                                  kHead == 256                              ? 32
+                                  : kHead == 128 && kPass != Pass::kQueries ? 64
+                                                                            : 128,
+                                  2, kPass != Pass::kQueries>;
+
+template <class T, Pass kPass, class Pipeline>
+__device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, Pipeline& shared,
+                                                 int warp) {
+  using Rows = BackwardRows<kPass>;
+  constexpr int kHead = Pipeline::kHead, kStep = Pipeline::kStep;
+  const int group = Rows::kOwnsKeys ? launch.p.group() : 1;
+  typename Pipeline::Position next;
+  for (RingPosition<1> own_at;; own_at.advance()) {
+    shared.own_ring.wait_filled(own_at);
+    const Work w = shared.work;
+    if (w.rows == 0) break;
+    const Rows rows(launch, w, 16 * warp);
+    WarpgroupSums<T, kHead> sums, value_sums;
+    sums.clear(), value_sums.clear();
+
+    int first = w.begin, head = w.head * group;
+    const int end_head = w.begin < w.end ? head + group : head;
+    if (head == end_head) shared.own_ring.release(own_at);
+    while (head < end_head) {
+      WarpgroupSums<T, kStep> scores, grads;
+      const auto a = shared.take(next), b = shared.take(next);
+      cute::warpgroup_arrive();
+      scores.template multiply<kHead>(shared.own_rows(0, warp / 4), shared.as_columns(a), false);
+      cute::warpgroup_commit_batch();
+      if constexpr (Rows::kScores) {
+        grads.template multiply<kHead>(shared.own_rows(1, warp / 4), shared.as_columns(b), false);
+        cute::warpgroup_commit_batch();
+      }
+      const typename Rows::Step step{first, head, shared.statistics[a.stage]};
+      if ((first += kStep) >= w.end) first = w.begin, ++head;
+      cute::warpgroup_wait<Rows::kScores>();
+      scores.fence();
+      rows.begin(launch, w, step, scores.at);
+      scores.fence();
+      cute::warpgroup_wait<0>();
+      if constexpr (Rows::kScores) grads.fence();
+      if (head == end_head) shared.own_ring.release(own_at);
+      if constexpr (!Rows::kValues) shared.ring.release(b);
+      rows.finish(launch, w, step, scores.at, grads.at);
+
+      uint32_t weights[kStep / 4], score_grads[kStep / 4];
+      if constexpr (Rows::kValues) pack<T>(weights, scores.at), fence(weights), value_sums.fence();
+      if constexpr (Rows::kScores) pack<T>(score_grads, grads.at), fence(score_grads), sums.fence();
+      cute::warpgroup_arrive();
+      if constexpr (Rows::kValues) value_sums.template multiply<kStep>(weights, shared.as_terms(b));
+      if constexpr (Rows::kScores) sums.template multiply<kStep>(score_grads, shared.as_terms(a));
+      cute::warpgroup_commit_batch();
+      cute::warpgroup_wait<0>();
+      if constexpr (Rows::kValues) value_sums.fence(), shared.ring.release(b);
+      if constexpr (Rows::kScores) sums.fence();
+      shared.ring.release(a);
+    }
+    rows.template write<T>(launch, w, sums.at, value_sums.at);
+  }
+}
+
+template <class T, int kHead, Pass kPass>
+__global__ void __launch_bounds__(BackwardPipeline<kHead, kPass>::kThreads, 1)
+    backward_kernel(const __grid_constant__ AttentionLaunch launch,
+                    const __grid_constant__ AttentionMaps maps) {
+  auto& shared = shared_storage<BackwardPipeline<kHead, kPass>>();
+  shared.template run<false>(launch, maps,
+                             [&](int warp) { consume_backward<T, kPass>(launch, shared, warp); });
+}
+
+}  // namespace sm90
+
+template <class T, int kHead>
+void attention_backward_sm90(const AttentionProblem& p, const AttentionGradients& g,
+                             const void* statistics, const Context& context) {
+  for_each_pass<kHead>([&](auto pass) {
+    constexpr Pass kPass = decltype(pass)::value;
+    sm90::launch<sm90::BackwardPipeline<kHead, kPass>>(sm90::backward_kernel<T, kHead, kPass>, p, g,
+                                                       statistics, context);
+  });
+}
+
+}  // namespace torchkeel::cuda

@@ -1,0 +1,101 @@
+// The two small kernels of decoding: adding tokens to a cache, and merging the results of splits.
+#pragma once
+
+#include "gpu/attention/rows.h"
+#include "gpu/attention/scores.cuh"
+
+namespace torchkeel::gpu {
+namespace cache {
+
+constexpr int kThreads = 256, kMergeCols = 32, kMergeLanes = kThreads / kMergeCols;
+
+// A block merges kMergeCols of one row. The splits are shared among kMergeLanes threads for each
+// column, because with few rows and many splits the time goes to waiting for one load after
+// another.
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    merge_kernel(const AttentionProblem p, const Partials<Real> partials, int splits) {
+  __shared__ Real lse[kMostSplits], sums[kMergeLanes][kMergeCols];
+  const int x = threadIdx.x % kMergeCols, y = threadIdx.x / kMergeCols;
+  const int64_t rows = p.lse_count(), row = blockIdx.x;
+  const int col = blockIdx.y * kMergeCols + x;
+  if (threadIdx.x < splits) lse[threadIdx.x] = partials.lse[threadIdx.x * rows + row];
+  __syncthreads();
+  OnlineSoftmax<Real, ExactMath<Real>> softmax;
+  for (int i = x; i < splits; i += kMergeCols) softmax.peak = fmax(softmax.peak, lse[i]);
+  for (int mask = 1; mask < kMergeCols; mask *= 2) {
+    softmax.peak = fmax(softmax.peak, exchange(softmax.peak, mask));
+  }
+  for (int i = x; i < splits; i += kMergeCols) softmax.sum += exp2(lse[i] - softmax.base());
+  for (int mask = 1; mask < kMergeCols; mask *= 2) softmax.sum += exchange(softmax.sum, mask);
+
+  Real sum = 0;
+  if (col < p.head_size) {
+#pragma unroll 4
+    for (int i = y; i < splits; i += kMergeLanes) {
+      sum += exp2(lse[i] - softmax.base()) * partials.out[(i * rows + row) * p.head_size + col];
+    }
+  }
+  sums[y][x] = sum;
+  __syncthreads();
+  if (y > 0 || col >= p.head_size) return;
+  for (int i = 1; i < kMergeLanes; ++i) sum += sums[i][x];
+  store_as(p.dtype, p.row_of(p.out, row), col, sum * softmax.normaliser());
+  if (col == 0) static_cast<Real*>(p.lse)[row] = softmax.lse() * Real(kLn2);
+}
+
+template <class Real>
+__device__ Real rotated(const AttentionProblem& p, const AppendProblem& a, const char* row, int d,
+                        int64_t angles) {
+  const Real x = load_as<Real>(p.dtype, row, d);
+  if (d >= 2 * a.pairs) return x;
+  const AppendProblem::Rotation r = a.rotation(d);
+  return x * load_as<Real>(a.angle_dtype, a.cos + angles, r.pair) +
+         r.sign * load_as<Real>(p.dtype, row, r.partner) *
+             load_as<Real>(a.angle_dtype, a.sin + angles, r.pair);
+}
+
+// A thread takes one element of a new key and its value, and one of a query.
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    append_kernel(const AttentionProblem p, const AppendProblem a, int tokens) {
+  const int index = blockIdx.x / tokens, i = blockIdx.x % tokens;
+  const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.head_size;
+  const Slot slot = i < p.appended ? a.destination(p, index, i) : Slot{-1, 0};
+  for (int64_t e = blockIdx.y * kThreads + threadIdx.x; e < elements; e += gridDim.y * kThreads) {
+    const int head = e / p.head_size, d = e % p.head_size;
+    if (slot.item >= 0 && head < p.kv_heads) {
+      store_as(p.dtype, p.k.at(slot.item, slot.row, head), d * a.k_cache_step,
+               rotated<Real>(p, a, a.k.at(index, i, head), d, a.angles(p, index, i)));
+      store_as(p.dtype, p.v.at(slot.item, slot.row, head), d * a.v_cache_step,
+               load_as<Real>(p.dtype, a.v.at(index, i, head), d));
+    }
+    if (a.pairs > 0 && i < p.q_rows) {
+      store_as(p.dtype, a.rotated_q.at(index, i, head), d,
+               rotated<Real>(p, a, p.q.at(index, i, head), d, a.query_angles(p, index, i)));
+    }
+  }
+}
+
+}  // namespace cache
+
+template <class Real>
+void merge_splits(const AttentionProblem& p, Partials<Real> partials, int splits,
+                  const Context& context) {
+  const dim3 grid(checked_blocks(p.lse_count()), ceil_div(p.head_size, cache::kMergeCols));
+  cache::merge_kernel<<<grid, cache::kThreads, 0, context.stream>>>(p, partials, splits);
+  check_launch();
+}
+
+template <class Real>
+void append_to_cache(const AttentionProblem& p, const AppendProblem& a, const Context& context) {
+  const int tokens = greater(p.appended, a.pairs > 0 ? p.q_rows : 0);
+  if (tokens == 0 || p.batch == 0) return;
+  const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.head_size;
+  const dim3 grid(checked_blocks(int64_t{p.batch} * tokens),
+                  lesser(ceil_div(elements, cache::kThreads), 16));
+  cache::append_kernel<Real><<<grid, cache::kThreads, 0, context.stream>>>(p, a, tokens);
+  check_launch();
+}
+
+}  // namespace torchkeel::gpu

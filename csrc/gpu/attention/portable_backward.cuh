@@ -1,0 +1,92 @@
+// The two passes of backward attention on any GPU. Each side has two tensors: q and the output's
+// gradient, or k and v. Their two products give the scores and the gradient of the weights.
+#pragma once
+
+#include "gpu/attention/portable_tile.cuh"
+
+namespace torchkeel::gpu {
+namespace portable {
+
+template <class Tile, Owns kOwns, class Real = typename Tile::Real>
+__global__ void __launch_bounds__(kThreads)
+    backward_kernel(const AttentionProblem p, const AttentionGradients g,
+                    const Scoring<Real> scoring, const Tiling tiling,
+                    const RowStatistics<Real>* statistics) {
+  constexpr bool kKeys = kOwns == Owns::kKeys;
+  __shared__ Tile tile;
+  const Work w = tiling.work(p, blockIdx.x);
+  if (w.rows <= 0) return;
+  auto find = [&](auto& rows, bool keys, bool exists, int position, int head) {
+    const Extent extent = keys ? w.s.k : w.s.q;
+    rows[0][threadIdx.x] = exists ? row_at(keys ? p.k : p.q, extent, position, head) : nullptr;
+    rows[1][threadIdx.x] = exists ? row_at(keys ? p.v : g.out, extent, position, head) : nullptr;
+  };
+  if (const int r = threadIdx.x; r < Tile::kOwn) {
+    find(tile.own_rows, kKeys, r < w.rows, tiling.position(w.row + r), tiling.head(w, w.row + r));
+  }
+  typename Tile::Sums sums = {}, value_sums = {};
+
+  const int group = kKeys ? p.group() : 1;
+  for (int streamed_head = w.head * group; streamed_head < (w.head + 1) * group; ++streamed_head) {
+    for (int first = w.begin; first < w.end; first += kStep) {
+      if (const int r = threadIdx.x; r < kStep) {
+        find(tile.streamed_rows, !kKeys, first + r < w.end, first + r, streamed_head);
+      }
+      typename Tile::Scores weights, grads;
+      tile.multiply(p, 0, weights);
+      tile.multiply(p, 1, grads);
+#pragma unroll
+      for (int i = 0; i < Tile::kRows; ++i) {
+        const int row = w.row + Tile::row(i), own = tiling.position(row);
+        const int head = kKeys ? streamed_head : tiling.head(w, row);
+        const HeadScorer<Real, ExactMath<Real>> scorer(p, scoring, w.s, head);
+#pragma unroll
+        for (int j = 0; j < kCols; ++j) {
+          const int other = first + Tile::col(j), query = kKeys ? other : own,
+                    key = kKeys ? own : other;
+          if (Tile::row(i) >= w.rows || other < w.band.first(own) || other >= w.band.end(own)) {
+            weights[i][j] = grads[i][j] = 0;
+            continue;
+          }
+          const RowStatistics<Real> known = statistics[p.lse_index(w.s, query, head)];
+          Real derivative = 1;
+          const Real score = scorer.score(weights[i][j], query, key, derivative);
+          const Real weight = exp2(score - known.lse);
+          const Real kept = scoring.threshold > 0 ? scorer.kept(query, key) : 1;
+          weights[i][j] = weight * kept;
+          grads[i][j] = weight * (grads[i][j] * kept - known.delta) * derivative;
+        }
+      }
+      if constexpr (kKeys) tile.accumulate(p, 1, weights, value_sums);
+      tile.accumulate(p, 0, grads, sums);
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < Tile::kRows; ++i) {
+    if (Tile::row(i) >= w.rows) continue;
+    const int row = w.row + Tile::row(i), own = tiling.position(row), head = tiling.head(w, row);
+    Tile::store(p, p.dtype, row_at(kKeys ? g.k : g.q, kKeys ? w.s.k : w.s.q, own, head), sums[i],
+                scoring.scale);
+    if constexpr (kKeys) Tile::store(p, p.dtype, row_at(g.v, w.s.k, own, head), value_sums[i], 1);
+  }
+}
+
+}  // namespace portable
+
+template <Owns kOwns>
+void attention_backward_portable(const AttentionProblem& p, const AttentionGradients& g,
+                                 const void* statistics, const Context& context) {
+  using namespace portable;
+  with_tile<false>(p, [&](auto* tile) {
+    using Tile = std::remove_pointer_t<decltype(tile)>;
+    using Real = typename Tile::Real;
+    const Tiling tiling(p, kOwns, Tile::kOwn, kOwns == Owns::kKeys ? 1 : p.group());
+    if (tiling.count() == 0) return;
+    backward_kernel<Tile, kOwns><<<tiling.count(), kThreads, 0, context.stream>>>(
+        p, g, Scoring<Real>(p), tiling, static_cast<const RowStatistics<Real>*>(statistics));
+    check_launch();
+  });
+}
+
+}  // namespace torchkeel::gpu

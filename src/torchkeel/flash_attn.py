@@ -1,0 +1,298 @@
+"""Attention with the interface of flash-attn 2.8: `from torchkeel.flash_attn import ...`.
+
+Tensors are `[batch, length, heads, head size]`, or `[tokens, heads, head size]` where sequences lie
+end to end. Keys and values may have fewer heads than queries, by a whole factor.
+
+Masks align at the bottom right: query `i` stands at key `i + keys - queries`. A query that sees no
+key gives an output of 0, a log-sum-exp of -inf and gradients of 0, and so does a row that belongs
+to no sequence.
+
+Every function raises RuntimeError for shapes, dtypes or devices that disagree, and for an index out
+of range on the CPU; and UnsupportedError for what this build or device lacks.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _attention_ops, _dispatch
+
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+]
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`softmax(q k' * softmax_scale) v` for each head of each sequence in a batch.
+
+    Args:
+        q: `[batch, queries, heads, head size]`.
+        k, v: `[batch, keys, KV heads, head size]`.
+        dropout_p: the share of weights to drop, drawn from torch's generator for the device.
+        softmax_scale: by default `head size ** -0.5`.
+        causal: whether a query sees no key after its own place.
+        window_size: how many keys a query sees before and after its own place; -1 for all.
+        softcap: if above 0, a score `s` becomes `softcap * tanh(s / softcap)`.
+        alibi_slopes: float32 `[heads]` or `[batch, heads]`. A score loses its head's slope times
+            the distance from the query's place to the key.
+        deterministic: backward gives the same bits each time, whatever this is.
+        return_attn_probs: whether to return `(out, lse, None)`. The log-sum-exp of each query's
+            scores is `[batch, heads, queries]`, and has a gradient.
+
+    Returns:
+        The output, shaped as `q` is.
+    """
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+) -> Any:
+    """`flash_attn_func` for sequences that lie end to end. Its log-sum-exp is `[heads, tokens]`.
+
+    Args:
+        q, k, v: `[tokens, heads, head size]`.
+        cu_seqlens_q, cu_seqlens_k: `[batch + 1]`, where each sequence starts and the last one ends.
+        max_seqlen_q, max_seqlen_k: not needed, since kernels read each length on the device. A
+            wrong value does no harm.
+        block_table: `[batch, pages of a sequence]`. With it, `k` and `v` are
+            `[pages, page size, KV heads, head size]`, and there is no gradient.
+    """
+    _check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    layout = cu_seqlens_q, cu_seqlens_k, block_table
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+) -> Any:
+    """Attention over a cache, to which it first adds any new tokens in place. It has no gradient.
+
+    Args:
+        q: `[batch, queries, heads, head size]`.
+        k_cache, v_cache: `[rows, capacity, KV heads, head size]`; or with `block_table`,
+            `[pages, page size, KV heads, head size]`.
+        k, v: `[batch, new tokens, KV heads, head size]`, written from `cache_seqlens` on.
+        rotary_cos, rotary_sin: `[positions, rotary size / 2]`. New key `i` is rotated for position
+            `cache_seqlens + i`. So is query `i` if there is a mask; else for `cache_seqlens`.
+        cache_seqlens: where each sequence ends before the new tokens; by default, the capacity. It
+            is not changed.
+        cache_batch_idx: `[batch]`, each sequence's row of the cache or of `block_table`.
+        cache_leftpad: `[batch]`, where each sequence starts.
+        block_table: `[rows, pages of a sequence]`.
+        rotary_interleaved: whether pairs are neighbours, or half the rotary size apart.
+        num_splits: among how many workers to split each sequence's keys; 0 chooses.
+        return_softmax_lse: whether to return `(out, lse)`.
+
+    The other arguments are those of `flash_attn_func`.
+    """
+    _check_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
+    if _dispatch.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
+        q = q.to(k_cache.dtype)
+        k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
+    if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
+        cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int64)
+    cache = k_cache, v_cache, cache_seqlens, cache_batch_idx, cache_leftpad, block_table
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    adds = k is not None or v is not None or rotary_cos is not None or rotary_sin is not None
+    outputs = _attention_ops.with_cache(
+        (q, *cache, alibi_slopes, *scoring, num_splits),
+        (k, v, rotary_cos, rotary_sin, rotary_interleaved) if adds else None,
+    )
+    return outputs if return_softmax_lse else outputs[0]
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func` on `qkv` of `[batch, length, 3, heads, head size]`."""
+    q, k, v = _unpack("qkv", qkv, "batch", "length")
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)
+
+
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func` on `kv` of `[batch, length, 2, KV heads, head size]`."""
+    k, v = _unpack("kv", kv, "batch", "length")
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func` on `qkv` of `[tokens, 3, heads, head size]`."""
+    q, k, v = _unpack("qkv", qkv, "tokens")
+    _check_tensors(cu_seqlens=cu_seqlens)
+    layout = cu_seqlens, cu_seqlens, None
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func` on `kv` of `[tokens, 2, KV heads, head size]`."""
+    k, v = _unpack("kv", kv, "tokens")
+    _check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    layout = cu_seqlens_q, cu_seqlens_k, None
+    scoring = _scoring(softmax_scale, softcap, causal, window_size)
+    return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
+
+
+def _check_tensors(**named: object) -> None:
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"attention: {name} must be a tensor, found {type(value).__name__}.")
+
+
+def _unpack(name: str, packed: Tensor, *leading: str) -> tuple[Tensor, ...]:
+    """The tensors that the letters of `name` stand for."""
+    _check_tensors(**{name: packed})
+    if packed.dim() != len(leading) + 3 or packed.shape[-3] != len(name):
+        raise RuntimeError(
+            f"attention: {name} must be [{', '.join(leading)}, {len(name)}, heads, head size], "
+            f"found shape {list(packed.shape)}."
+        )
+    return packed.unbind(-3)
+
+
+def _scoring(
+    scale: float | None, softcap: float, causal: bool, window_size: Sequence[int]
+) -> tuple[float | None, float, int, int]:
+    try:
+        left, right = window_size
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"attention: window_size must be (left, right), found {window_size!r}. "
+            "(-1, -1) sets no limit."
+        ) from None
+    return scale, softcap, left, 0 if causal else right
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    layout: tuple[Tensor | None, Tensor | None, Tensor | None],
+    slopes: Tensor | None,
+    dropout: float,
+    scoring: tuple[float | None, float, int, int],
+    with_lse: bool,
+) -> Any:
+    _check_tensors(q=q, k=k, v=v)
+    q, k, v = _dispatch.autocast_inputs(q, k, v)
+    seed = torch.randint(2**63 - 1, (), device=q.device) if dropout > 0 else None
+    padding = _padding(q, k, v) if q.is_cuda and layout[2] is None else 0
+    if padding:
+        scoring = q.shape[-1] ** -0.5 if scoring[0] is None else scoring[0], *scoring[1:]
+        q, k, v = (torch.nn.functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
+    out, lse = _attention_ops.forward(q, k, v, *layout, slopes, seed, dropout, *scoring)
+    if padding:
+        out = out[..., :-padding].contiguous()
+    return (out, lse, None) if with_lse else out
+
+
+def _padding(q: Tensor, k: Tensor, v: Tensor) -> int:
+    """The zeros that bring a head size to the multiple of 8 that the tensor-core kernels need."""
+    size = q.shape[-1] if q.dim() else 0
+    if size % 8 == 0 or size > 256 or q.element_size() != 2:
+        return 0
+    return -size % 8 if k.shape[-1:] == v.shape[-1:] == (size,) else 0
