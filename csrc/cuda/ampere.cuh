@@ -33,7 +33,8 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
 
 // Starts a copy of 16 bytes, of which the first `bytes` are read and the rest are zeros.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(bytes)
                : "memory");
 }
 

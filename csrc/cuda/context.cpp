@@ -15,6 +15,7 @@ namespace {
 struct Gpu {
   int multiprocessors, shared_bytes;
   Path best;
+  bool launches_early;
 };
 
 Gpu inspect(int device) {
@@ -25,7 +26,11 @@ Gpu inspect(int device) {
   const Path best = keel::has_code("sm_90a", capability)  ? Path::kSm90
                     : keel::has_code("sm_80", capability) ? Path::kSm80
                                                           : Path::kPortable;
-  return {properties.multiProcessorCount, int(properties.sharedMemPerMultiprocessor), best};
+  // Only sm_90a code is sure to hold the wait, and older drivers can't capture such a launch.
+  int driver = 0;
+  gpu::check(cudaDriverGetVersion(&driver), "reading the driver's version");
+  return {properties.multiProcessorCount, int(properties.sharedMemPerMultiprocessor), best,
+          best == Path::kSm90 && driver >= 12030};
 }
 
 std::mutex cache_mutex;
@@ -45,9 +50,9 @@ Context make_context(int device, void* stream, gpu::Allocator allocator) {
   gpu::check(cudaSetDevice(device), "selecting the GPU");
   const Gpu gpu = describe(device);
   const Path cap = static_cast<Path>(path_cap("TORCHKEEL_CUDA", kPathNames));
-  return {
-      {static_cast<gpu::Stream>(stream), allocator, device, gpu.multiprocessors, gpu.shared_bytes},
-      lesser(gpu.best, cap)};
+  return {{static_cast<gpu::Stream>(stream), allocator, device, gpu.multiprocessors,
+           gpu.shared_bytes, gpu.launches_early},
+          lesser(gpu.best, cap)};
 }
 
 void allow_shared_memory(const void* kernel, int bytes, const gpu::Context& context) {

@@ -1,5 +1,5 @@
-// The few names that the portable GPU kernels need from a vendor's runtime. Nothing else in gpu/
-// names CUDA, and nothing there assumes a warp size, so HIP needs only another version of this.
+// The few names that the portable GPU kernels need from a vendor's runtime. Only this, convert.cuh
+// and early_launch.cuh name CUDA in gpu/, and nothing there assumes a warp size.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -41,7 +41,8 @@ struct Context {
   Allocator allocator;
   int device;
   int multiprocessors;
-  int shared_bytes;  // of one multiprocessor
+  int shared_bytes;     // of one multiprocessor
+  bool launches_early;  // see early_launch.cuh
 
   // A value on the device that starts at 0, such as a counter that blocks draw work from.
   template <class T>

@@ -11,6 +11,7 @@
 
 #include "cuda/attention/sm80_tile.cuh"
 #include "gpu/attention/rows.h"
+#include "gpu/early_launch.cuh"
 
 namespace torchkeel::cuda {
 namespace sm80 {
@@ -108,6 +109,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
   }
 
   if constexpr (Shape::kDecodes) {
+    gpu::admit_successor();
     merge_warps<Shape::kWarps>(rows[0], sums[0], dynamic_shared);
     if (warp > 0) return;
   }

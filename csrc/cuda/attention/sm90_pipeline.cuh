@@ -1,9 +1,10 @@
 // How tiles reach the sm_90a attention kernels, forward and backward alike.
 //
-// One persistent block runs on each multiprocessor. A producer warp draws work from a counter,
-// loads the owned rows, and streams the other side's two tensors in turn through one ring of slots.
-// Each of the other warpgroups computes 64 of the owned rows. Ragged tensor maps clip every copy at
-// its sequence's end, so whatever lies past it never reaches a product.
+// One persistent block runs on each multiprocessor. Each warp of its last warpgroup has one job:
+// one draws work from a counter, one loads the owned rows, and two stream the other side's two
+// tensors, which take the slots of one ring in turn. Each other warpgroup computes 64 of the owned
+// rows. Ragged tensor maps clip every copy at its sequence's end, so what lies past it reaches no
+// product.
 #pragma once
 
 #include <numeric>
@@ -31,13 +32,16 @@ struct Pipeline {
   static constexpr int kStatistics = kOwnsKeys ? kStep : 1;
   static constexpr int kSlots = lesser(8, int((225 * 1024 + 512 - kOwnTensors * kOwnBytes) /
                                               (kSlotBytes + kStatistics * sizeof(Statistics))));
+  static_assert(kSlots >= 4);
   using Position = RingPosition<kSlots>;
 
   char own[kOwnTensors][kOwnBytes], slots[kSlots][kSlotBytes];
   alignas(16) Statistics statistics[kSlots][kStatistics];  // they travel with the queries
   Ring<kSlots> ring;
   Ring<1> own_ring;
-  Work work;  // travels with the owned rows; `rows` is 0 once the work has run out
+  Ring<1> queue;
+  // For the loaders, and for the consumers, with the owned rows. `rows` is 0 once work has run out.
+  Work queued, work;
 
   __device__ auto own_rows(int tensor, int group) const {
     return SharedOperand<true, kRows>(own[tensor] + 64 * group * kChunkBytesPerRow);
@@ -63,7 +67,7 @@ struct Pipeline {
   __device__ __forceinline__ void run(const AttentionLaunch& launch, const AttentionMaps& maps,
                                       Consume consume) {
     if (threadIdx.x == 0) {
-      ring.init(kConsumerWarps), own_ring.init(kConsumerWarps);
+      ring.init(kConsumerWarps), own_ring.init(kConsumerWarps), queue.init(3);
       cutlass::arch::fence_barrier_init();
     }
     // Chunks that lie wholly past the head size are never loaded, and must read as zeros.
@@ -76,7 +80,10 @@ struct Pipeline {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp >= kConsumerWarps) {
       cutlass::arch::warpgroup_reg_dealloc<kGroups == 2 ? 40 : 32>();
-      if (warp == kConsumerWarps) produce<kPaged>(launch, maps);
+      const int job = warp - kConsumerWarps;
+      job < 2    ? stream<kPaged>(launch, maps, job)
+      : job == 2 ? load_own(launch, maps)
+                 : schedule<kPaged>(launch, maps);
     } else {
       cutlass::arch::warpgroup_reg_alloc<kGroups == 2 ? 232 : 160>();
       consume(warp);
@@ -85,95 +92,129 @@ struct Pipeline {
 
  private:
   template <bool kPaged>
-  __device__ __forceinline__ void produce(const AttentionLaunch& launch,
-                                          const AttentionMaps& maps) {
-    const AttentionProblem& p = launch.p;
-    const int lane = threadIdx.x % 32, chunks = ceil_div(p.head_size, 64);
-    Position at;
-    RingPosition<1> own_at;
-    for (unsigned index = blockIdx.x; index < launch.tiling.count();) {
-      Work w = launch.tiling.work(p, index);
-      if (w.rows > 0) {
-        if (kPaged && w.begin < w.end) w.begin -= w.begin % maps.box_rows;
-        // The first step goes ahead of the owned rows, whose place is the last to come free.
-        const int group = kOwnsKeys ? p.group() : 1;
-        const int first_head = kOwnsKeys ? w.head * group : w.head / p.group();
-        bool has_own = false;
-        for (int head = first_head; head < first_head + group; ++head) {
-          for (int first = w.begin; first < w.end; first += kStep) {
-            load_step<kPaged>(launch, maps, w, first, head, chunks, at);
-            if (!has_own) load_own(maps, w, chunks, own_at);
-            has_own = true;
-          }
-        }
-        if (!has_own) load_own(maps, w, 0, own_at);
-      }
-      if (maps.counter == nullptr) break;
-      if (lane == 0) index = gridDim.x + atomicAdd(maps.counter, 1);
-      index = __shfl_sync(~0u, index, 0);
+  __device__ __forceinline__ void schedule(const AttentionLaunch& launch,
+                                           const AttentionMaps& maps) {
+    if (threadIdx.x % 32 != 0) return;
+    RingPosition<1> at;
+    const unsigned count = launch.tiling.count();
+    for (unsigned index = blockIdx.x;;
+         index = maps.counter ? gridDim.x + atomicAdd(maps.counter, 1) : count) {
+      Work w = index < count ? launch.tiling.work(launch.p, index) : Work{};
+      if (index < count && w.rows <= 0) continue;
+      if (kPaged && w.begin < w.end) w.begin -= w.begin % maps.box_rows;
+      queued = w;
+      queue.filled[0].arrive();
+      if (index >= count) return;
+      at.advance();
+      queue.wait_drained(at);
     }
-    load_own(maps, Work{}, 0, own_at);
   }
 
-  __device__ __forceinline__ void load_own(const AttentionMaps& maps, const Work& w, int chunks,
-                                           RingPosition<1>& at) {
-    if (threadIdx.x % 32 == 0) {
+  __device__ __forceinline__ void load_own(const AttentionLaunch& launch,
+                                           const AttentionMaps& maps) {
+    for (RingPosition<1> at;; at.advance()) {
+      queue.wait_filled(at);
+      const Work w = queued;
+      queue.release(at);
       own_ring.wait_drained(at);
-      work = w;
-      Barrier& filled = own_ring.filled[0];
-      filled.arrive_and_expect_tx(kOwnTensors * chunks * kRows * kChunkBytesPerRow);
-      const Extent extent = kOwnsKeys ? w.s.k : w.s.q;
-      const RaggedBox box(extent.begin + w.row, w.rows, kRows);
-      for (int c = 0; c < chunks; ++c) {
+      if (cute::elect_one_sync()) {
+        work = w;
+        const int chunks = w.begin < w.end ? ceil_div(launch.p.head_size, 64) : 0;
+        Barrier& filled = own_ring.filled[0];
+        filled.arrive_and_expect_tx(kOwnTensors * chunks * kRows * kChunkBytesPerRow);
+        const Extent extent = kOwnsKeys ? w.s.k : w.s.q;
+        const RaggedBox box(extent.begin + w.row, w.rows, kRows);
+        for (int c = 0; c < chunks; ++c) {
 #pragma unroll
-        for (int t = 0; t < kOwnTensors; ++t) {
-          load_box(maps.own[t], filled, own[t] + c * kRows * kChunkBytesPerRow, 64 * c, box.skip,
-                   box.end, w.head, extent.item);
+          for (int t = 0; t < kOwnTensors; ++t) {
+            load_box(maps.own[t], filled, own[t] + c * kRows * kChunkBytesPerRow, 64 * c, box.skip,
+                     box.end, w.head, extent.item);
+          }
         }
       }
+      __syncwarp();
+      if (w.rows == 0) return;
     }
-    at.advance();
-    __syncwarp();
   }
 
   template <bool kPaged>
-  __device__ __forceinline__ void load_step(const AttentionLaunch& launch,
-                                            const AttentionMaps& maps, const Work& w, int first,
-                                            int head, int chunks, Position& at) {
+  __device__ __forceinline__ void stream(const AttentionLaunch& launch, const AttentionMaps& maps,
+                                         int tensor) {
     const AttentionProblem& p = launch.p;
-    const int lane = threadIdx.x % 32, box_rows = kPaged ? maps.box_rows : kStep;
-    // Each lane loads one box. Past the end it repeats the first, which is finite, and is masked.
-    const int offset = lane * box_rows, position = first + offset < w.end ? first + offset : first;
-    const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
-    const Slot slot =
-        kPaged ? p.slot<Family::kPrefill>(w.s, position) : Slot{extent.item, extent.begin + first};
-    const RaggedBox box(slot.row, w.end - (kPaged ? position : first), box_rows);
-    Statistics known[ceil_div(kStatistics, 32)];
-    if constexpr (kOwnsKeys) {
-#pragma unroll
-      for (int i = 0; i < kStep / 32; ++i) {
-        known[i] =
-            launch.statistics[p.lse_index(w.s, lesser(first + 32 * i + lane, w.end - 1), head)];
+    const int group = kOwnsKeys ? p.group() : 1;
+    Position at{uint32_t(tensor), 0};
+    for (RingPosition<1> queue_at;; queue_at.advance()) {
+      queue.wait_filled(queue_at);
+      const Work w = queued;
+      if (w.rows == 0) return;
+      // The next work is drawn only near this one's end, so that blocks take it as they come free.
+      constexpr int kLookAhead = 4;
+      int steps = ceil_div(greater(w.end - w.begin, 0), kStep) * group;
+      if (steps <= kLookAhead) queue.release(queue_at);
+      int first = w.begin, head = kOwnsKeys ? w.head * group : w.head / p.group();
+      // With pages, each lane looks one box up, a step ahead. Past the end it repeats the step's
+      // first box, which is finite, and is masked.
+      auto box_start = [&](int step) TK_INLINE_LAMBDA {
+        const int start = step + threadIdx.x % 32 * maps.box_rows;
+        return start < w.end ? start : lesser(step, w.end - 1);
+      };
+      Slot slot{}, next{};
+      if (kPaged && steps > 0) next = p.slot<Family::kPrefill>(w.s, box_start(first));
+      while (steps > 0) {
+        const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
+        slot = kPaged ? next : Slot{extent.item, extent.begin + first};
+        if (kPaged) next = p.slot<Family::kPrefill>(w.s, box_start(first + kStep));
+        if (kOwnsKeys && tensor == 0) {
+          load_statistics(launch, w, first, head, at);
+        } else {
+          ring.wait_drained(at);
+        }
+        load_slot<kPaged>(maps.streamed[tensor], at, slot,
+                          w.end - (kPaged ? box_start(first) : first),
+                          kPaged ? maps.box_rows : kStep, head, ceil_div(p.head_size, 64));
+        at.advance(), at.advance();
+        if ((first += kStep) >= w.end) first = w.begin, ++head;
+        if (--steps == kLookAhead) queue.release(queue_at);
       }
     }
+  }
+
+  // Also waits for the slot, while the loads are on their way.
+  __device__ __forceinline__ void load_statistics(const AttentionLaunch& launch, const Work& w,
+                                                  int first, int head, Position at) {
+    constexpr int kEach = ceil_div(kStatistics, 32);
+    const int lane = threadIdx.x % 32;
+    const Statistics* from = launch.statistics + launch.p.lse_index(w.s, 0, head);
+    Statistics known[kEach];
 #pragma unroll
-    for (int t = 0; t < 2; ++t, at.advance()) {
-      ring.wait_drained(at);
-      if (kOwnsKeys && t == 0) {
+    for (int i = 0; i < kEach; ++i) known[i] = from[lesser(first + 32 * i + lane, w.end - 1)];
+    ring.wait_drained(at);
 #pragma unroll
-        for (int i = 0; i < kStatistics / 32; ++i) statistics[at.stage][32 * i + lane] = known[i];
-        __syncwarp();
+    for (int i = 0; i < kEach; ++i) statistics[at.stage][32 * i + lane] = known[i];
+    __syncwarp();
+  }
+
+  // With pages, lane i has the slot of box i, and the number of rows from there to the end.
+  template <bool kPaged>
+  __device__ __forceinline__ void load_slot(const CUtensorMap& map, Position at, Slot slot,
+                                            int rows, int box_rows, int head, int chunks) {
+    Barrier& filled = ring.filled[at.stage];
+    const RaggedBox box(slot.row, rows, box_rows);
+    const bool elected = cute::elect_one_sync();
+    if (elected) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
+    for (int i = 0, row = 0; row < kStep; ++i, row += box_rows) {
+      auto of_box = [i](int value) { return kPaged ? __shfl_sync(~0u, value, i) : value; };
+      const int skip = of_box(box.skip), end = of_box(box.end), item = of_box(slot.item);
+      if (elected) {
+#pragma unroll
+        for (int c = 0; c < kHead / 64; ++c) {
+          if (c >= chunks) break;
+          load_box(map, filled, slots[at.stage] + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
+                   skip, end, head, item);
+        }
       }
-      Barrier& filled = ring.filled[at.stage];
-      if (lane == 0) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
-      __syncwarp();
-      for (int c = 0; c < chunks && offset < kStep; ++c) {
-        load_box(maps.streamed[t], filled,
-                 slots[at.stage] + (c * kStep + offset) * kChunkBytesPerRow, 64 * c, box.skip,
-                 box.end, head, slot.item);
-      }
-      __syncwarp();
     }
+    __syncwarp();
   }
 };
 

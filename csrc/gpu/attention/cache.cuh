@@ -3,6 +3,7 @@
 
 #include "gpu/attention/rows.h"
 #include "gpu/attention/scores.cuh"
+#include "gpu/early_launch.cuh"
 
 namespace torchkeel::gpu {
 namespace cache {
@@ -15,32 +16,28 @@ constexpr int kThreads = 256, kMergeCols = 32, kMergeLanes = kThreads / kMergeCo
 template <class Real>
 __global__ void __launch_bounds__(kThreads)
     merge_kernel(const AttentionProblem p, const Partials<Real> partials, int splits) {
-  __shared__ Real lse[kMostSplits], sums[kMergeLanes][kMergeCols];
+  __shared__ Real shared[3][kMergeLanes][kMergeCols];
   const int x = threadIdx.x % kMergeCols, y = threadIdx.x / kMergeCols;
   const int64_t rows = p.lse_count(), row = blockIdx.x;
-  const int col = blockIdx.y * kMergeCols + x;
-  if (threadIdx.x < splits) lse[threadIdx.x] = partials.lse[threadIdx.x * rows + row];
-  __syncthreads();
+  const int col = lesser(blockIdx.y * kMergeCols + x, p.head_size - 1);
+  char* const to = p.row_of(p.out, row);
   OnlineSoftmax<Real, ExactMath<Real>> softmax;
-  for (int i = x; i < splits; i += kMergeCols) softmax.peak = fmax(softmax.peak, lse[i]);
-  for (int mask = 1; mask < kMergeCols; mask *= 2) {
-    softmax.peak = fmax(softmax.peak, exchange(softmax.peak, mask));
-  }
-  for (int i = x; i < splits; i += kMergeCols) softmax.sum += exp2(lse[i] - softmax.base());
-  for (int mask = 1; mask < kMergeCols; mask *= 2) softmax.sum += exchange(softmax.sum, mask);
-
-  Real sum = 0;
-  if (col < p.head_size) {
+  Real total = 0;
+  auto add = [&](Real peak, Real sum, Real value) {
+    const Real correction = softmax.raise(peak), share = exp2(peak - softmax.base());
+    softmax.sum += share * sum;
+    total = total * correction + share * value;
+  };
+  await_predecessor();
 #pragma unroll 4
-    for (int i = y; i < splits; i += kMergeLanes) {
-      sum += exp2(lse[i] - softmax.base()) * partials.out[(i * rows + row) * p.head_size + col];
-    }
+  for (int i = y; i < splits; i += kMergeLanes) {
+    add(partials.lse[i * rows + row], 1, partials.out[(i * rows + row) * p.head_size + col]);
   }
-  sums[y][x] = sum;
+  shared[0][y][x] = softmax.peak, shared[1][y][x] = softmax.sum, shared[2][y][x] = total;
   __syncthreads();
-  if (y > 0 || col >= p.head_size) return;
-  for (int i = 1; i < kMergeLanes; ++i) sum += sums[i][x];
-  store_as(p.dtype, p.row_of(p.out, row), col, sum * softmax.normaliser());
+  if (y > 0) return;
+  for (int i = 1; i < kMergeLanes; ++i) add(shared[0][i][x], shared[1][i][x], shared[2][i][x]);
+  store_as(p.dtype, to, col, total * softmax.normaliser());
   if (col == 0) static_cast<Real*>(p.lse)[row] = softmax.lse() * Real(kLn2);
 }
 
@@ -83,8 +80,7 @@ template <class Real>
 void merge_splits(const AttentionProblem& p, Partials<Real> partials, int splits,
                   const Context& context) {
   const dim3 grid(checked_blocks(p.lse_count()), ceil_div(p.head_size, cache::kMergeCols));
-  cache::merge_kernel<<<grid, cache::kThreads, 0, context.stream>>>(p, partials, splits);
-  check_launch();
+  launch_early(cache::merge_kernel<Real>, grid, cache::kThreads, context, p, partials, splits);
 }
 
 template <class Real>

@@ -1,0 +1,40 @@
+"""A library built from a receipt holds what the receipt says, and explains what it lacks."""
+
+import re
+import shutil
+
+from elftools.elf.elffile import ELFFile
+
+from processes import copy_package, output_of
+from projects import REPOSITORY, cmake
+
+
+def test_a_pytorch_build_has_no_batch_prefill_and_says_which_receipt_has(tmp_path):
+    # Without optimisation it compiles in a fraction of the time, and nothing is inlined away.
+    options = "-DKEEL_BACKEND=cpu", "-DKEEL_RECEIPT=pytorch", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"
+    succeeded, output = cmake(REPOSITORY, tmp_path / "build", *options)
+    assert succeeded, output
+    built = tmp_path / "build" / "site" / "torchkeel" / "lib" / "cpu" / "libtorchkeel_ops.so"
+    with built.open("rb") as file:
+        symbols = " ".join(
+            s.name for s in ELFFile(file).get_section_by_name(".symtab").iter_symbols()
+        )
+    # The kernel's last template argument is its Family: 0 is forward, and 1 is batch prefill.
+    assert set(re.findall(r"ForwardTaskI\w+?6FamilyE(\d)", symbols)) == {"0"}
+
+    shutil.copy(built, copy_package(tmp_path) / "lib" / "cpu")
+    code = """
+        import torch, torchkeel
+        from torchkeel.flash_attn import *
+
+        q, pages = torch.ones(1, 30, 1, 8), torch.ones(2, 16, 1, 8)
+        table, starts = torch.tensor([[1, 0]]), torch.tensor([0, 30])
+        print(torch.allclose(flash_attn_with_kvcache(q, pages, pages, block_table=table), q))
+        try:
+            flash_attn_varlen_func(q[0], pages, pages, starts, starts, 30, 30, block_table=table)
+        except torchkeel.UnsupportedError as error:
+            print(error)
+    """
+    decodes, refusal = output_of(code, path=[tmp_path]).splitlines()
+    assert decodes == "True"
+    assert re.search("attention_prefill.*the receipt 'pytorch'.*the receipt 'full'", refusal)

@@ -1,0 +1,135 @@
+"""Our receipts and a distributor's own: what they select, and how a faulty one is reported."""
+
+import shutil
+
+import pytest
+
+from projects import REPOSITORY
+from torchkeel_kit.cli import main
+from torchkeel_kit.receipt import catalogue, generate, model, selection
+
+KERNELS = catalogue.of_project(REPOSITORY)
+SHIPPED = ["ci", "full", "inference", "pytorch"]
+
+
+def units(name, backend, kernels=KERNELS):
+    return selection.units(kernels, model.load(str(name), kernels), backend, "x86_64")
+
+
+def names(receipt):
+    return {unit.name for backend in ("cpu", "cuda") for unit in units(receipt, backend)}
+
+
+def keel(capsys, *words):
+    status = main(["receipt", *map(str, words), "--project", str(REPOSITORY)])
+    out, err = capsys.readouterr()
+    return status, [" ".join(line.split()) for line in (out + err).splitlines()]
+
+
+@pytest.fixture
+def own(tmp_path):
+    def write(text, name="mine", encoding="utf-8"):
+        path = tmp_path / f"{name}.toml"
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write
+
+
+def test_list(capsys):
+    status, lines = keel(capsys, "list")
+    assert (status, [line.split()[0] for line in lines]) == (0, SHIPPED)
+
+
+def test_show_says_what_is_selected_and_how_many_units(capsys):
+    status, lines = keel(capsys, "show", "pytorch")
+    assert status == 0
+    assert {"extends full", "left out attention_prefill", "head-sizes 64, 128, 256"} <= set(lines)
+    assert {f"cuda units {len(units('pytorch', 'cuda'))}", "6 attention_forward_sm90"} <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("receipt", "left_out"),
+    [
+        ("pytorch", ("attention_prefill",)),
+        ("inference", ("attention_backward", "attention_statistics")),
+    ],
+)
+def test_a_receipt_leaves_out_one_family_and_no_more(receipt, left_out):
+    assert names(receipt) == {name for name in names("full") if not name.startswith(left_out)}
+    assert names(receipt) < names("full")
+
+
+def test_ci_compiles_every_kernel():
+    assert {name.partition(".")[0] for name in names("ci")} == {k.name for k in KERNELS.kernels}
+    assert len(names("ci")) < len(names("full"))
+
+
+def test_a_distributor_extends_a_receipt(own):
+    own('schema = 1\nextends = "inference"\nhead-sizes = [128]\n', "base")
+    mine = own(
+        'schema = 1\nextends = "base.toml"\ndtypes = ["fp16"]\n[gpu-targets]\ncuda = ["sm_86"]'
+    )
+    cuda = units(mine, "cuda")
+    assert {unit.flags for unit in cuda} == {("-gencode=arch=compute_86,code=sm_86",)}
+    assert {unit.name for unit in cuda if unit.kernel.needs} == {
+        "grouped_sm80.fp16",
+        *(f"attention_{family}_sm80.fp16.128" for family in ("forward", "prefill", "decode")),
+    }
+    assert "grouped_gpu.fp64" in {unit.name for unit in cuda}  # what the rest falls back to
+
+
+def test_adding_a_receipt_changes_no_other(tmp_path):
+    shutil.copytree(KERNELS.receipts, tmp_path / "recipes" / "receipts")
+    (tmp_path / "csrc").mkdir()
+    shutil.copy(KERNELS.path, tmp_path / "csrc")
+
+    def generated():
+        kernels = catalogue.of_project(tmp_path)
+        for name in SHIPPED:
+            for backend in ("cpu", "cuda"):
+                chosen = units(name, backend, kernels)
+                yield generate.dispatch_table(kernels, model.load(name, kernels), chosen)
+                yield [(unit.name, unit.flags, generate.source(unit)) for unit in chosen]
+
+    before = [*generated()]
+    added = 'schema = 1\nextends = "pytorch"\nfamilies = ["attention_prefill"]\ndtypes = ["fp16"]'
+    (tmp_path / "recipes" / "receipts" / "added.toml").write_text(added)
+    assert "added" in model.shipped(catalogue.of_project(tmp_path))
+    assert [*generated()] == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_bom_crlf_and_letter_case_just_work(own, encoding):
+    text = 'schema = 1\nextends = "pytorch"\ndtypes = ["bf16"]\n[gpu-targets]\ncuda = ["sm_90a"]\n'
+    typed = text.replace("\n", "\r\n").replace("pytorch", "PyTorch").replace("bf16", "BF16")
+    typed = typed.replace("sm_90a", "SM_90A")
+    assert names(own(typed, "typed", encoding)) == names(own(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "advice"),
+    [
+        ("head_sizes = [64]", 3, "Did you mean 'head-sizes'"),
+        ('dtypes = [\n"fp16",\n"bfl16",\n]', 5, "Did you mean 'bf16'"),
+        ('families = ["attention_foward"]', 3, "Did you mean 'attention_forward'"),
+        ('extends = "pytroch"', 3, "Did you mean 'pytorch'"),
+        ('[gpu-targets]\ncdua = ["sm_80"]', 4, "Did you mean 'cuda'"),
+        ('[gpu-targets]\ncuda = ["sm80"]', 4, "Did you mean 'sm_80'"),
+        ("[gpu-targets]\ncuda = []", 4, "Name at least one target"),
+        ("head-sizes = [96]", 3, "64, 128, 256"),
+        ('dtypes = "bf16"', 3, "a list"),
+        ('extends = "mine.toml"', 3, "extend each other"),
+    ],
+)
+def test_a_fault_gets_its_file_its_line_and_advice(own, capsys, text, line, advice):
+    path = own(f"# ours\nschema = 1\n{text}\n")
+    status, (message,) = keel(capsys, "show", path)
+    assert status == 2
+    assert f"{path}:{line}:" in message
+    assert advice in message
+
+
+def test_a_newer_format_is_refused(own, capsys):
+    status, (message,) = keel(capsys, "show", own("schema = 2"))
+    assert (status, "torchkeel-kit" in message) == (2, True)

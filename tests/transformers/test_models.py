@@ -1,0 +1,231 @@
+"""Models with torchkeel's attention beside the same models with eager attention.
+
+These need transformers, so they stand apart from the tests that run beside each torch release.
+"""
+
+import pytest
+import torch
+import transformers
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+import torchkeel
+
+torchkeel.transformers.register()
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SMALL = {
+    "vocab_size": 100,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "initializer_range": 0.3,
+    "pad_token_id": 0,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 1}
+DECODERS = {
+    "llama": {},
+    "mistral": {"sliding_window": 5},
+    "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 3},
+    "gpt_oss": {"sliding_window": 5, **EXPERTS},  # has sinks
+    "llama4_text": {"attention_chunk_size": 4, "intermediate_size_mlp": 32, **EXPERTS},
+    "deepseek_v3": {  # its values have a head size of their own
+        "num_key_value_heads": 4,
+        "first_k_dense_replace": 2,
+        "head_dim": 4,
+        "qk_rope_head_dim": 4,
+        "qk_nope_head_dim": 8,
+        "v_head_dim": 8,
+        "kv_lora_rank": 8,
+        "q_lora_rank": 8,
+    },
+}
+each_decoder = pytest.mark.parametrize("kind", DECODERS)
+
+
+def pair(kind, auto=AutoModelForCausalLM, **changes):
+    """The same random weights, with torchkeel's attention and with eager."""
+
+    def build(attention):
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(kind, **{**SMALL, **DECODERS.get(kind, {}), **changes})
+        return auto.from_config(config, attn_implementation=attention).to(DEVICE).eval()
+
+    return build("torchkeel"), build("eager")
+
+
+def batch(padding):
+    """Three rows of 14 tokens, of which 14, 9 and 2 are real."""
+    mask = torch.arange(14) < torch.tensor([[14], [9], [2]])
+    mask = {
+        "left": mask.flip(1),
+        "right": mask,
+        "none": mask | True,
+        "between": mask.roll(5, 1) ^ mask,
+    }[padding]
+    mask[0] = True
+    tokens = torch.randint(1, 100, mask.shape, generator=torch.Generator().manual_seed(0))
+    return {"input_ids": (tokens * mask).to(DEVICE), "attention_mask": mask.long().to(DEVICE)}
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def logits_and_gradients(model, real=..., **inputs):
+    logits = model(**inputs).logits[real]
+    grads = torch.autograd.grad(logits.square().mean(), [*model.parameters()], allow_unused=True)
+    return logits, grads
+
+
+@each_decoder
+@pytest.mark.parametrize("padding", ["none", "left", "right"])
+def test_training(kind, padding):
+    inputs = batch(padding)
+    close(
+        *(
+            logits_and_gradients(model, inputs["attention_mask"].bool(), **inputs)
+            for model in pair(kind)
+        )
+    )
+
+
+@pytest.mark.parametrize("padding", ["none", "left"])
+@pytest.mark.parametrize(
+    ("kind", "cache"),
+    # transformers can't make llama4's mask for a static cache, whatever the attention.
+    [(kind, "dynamic") for kind in DECODERS]
+    + [(kind, "static") for kind in DECODERS if kind != "llama4_text"],
+)
+def test_generation(kind, padding, cache):
+    options = {
+        "max_new_tokens": 6,
+        "do_sample": False,
+        "return_dict_in_generate": True,
+        "output_logits": True,
+    }
+    options.update(cache_implementation=cache, disable_compile=True)
+    close(*(model.generate(**batch(padding), **options).logits for model in pair(kind)))
+
+
+def test_padding_between_tokens():
+    inputs = batch("between")
+    inputs["attention_mask"][:, -1] = inputs["attention_mask"][:, 0] = 1
+    real = inputs["attention_mask"].bool()
+    close(*(model(**inputs).logits[real] for model in pair("llama")))
+    close(*(model.generate(**inputs, max_new_tokens=4) for model in pair("llama")))
+    with pytest.raises(torchkeel.UnsupportedError, match="sliding window across padding"):
+        pair("mistral")[0](**inputs)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+@pytest.mark.parametrize("told_by", ["positions", "positions, with a cache", "offsets"])
+def test_packed_sequences_do_not_see_each_other(kind, told_by):
+    ours, eager = pair(kind)
+    tokens, lengths = batch("none")["input_ids"][:1], [3, 8, 1, 2]
+    positions = torch.cat([torch.arange(n, device=DEVICE) for n in lengths])[None]
+    inputs = {"position_ids": positions, "use_cache": told_by != "positions"}
+    if told_by == "offsets":  # rotary embedding depends on distances alone
+        starts = torch.tensor([0, *lengths], device=DEVICE).cumsum(0)
+        inputs = {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts}
+    apart = torch.cat([eager(part).logits for part in tokens.split(lengths, 1)], 1)
+    close(ours(tokens, **inputs).logits, apart)
+
+
+@pytest.mark.parametrize("padding", ["none", "left", "right"])
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [("bert", {}), ("modernbert", {"local_attention": 6, "cls_token_id": 1, "sep_token_id": 1})],
+)
+def test_encoders(kind, changes, padding):
+    inputs = batch(padding)
+    real = inputs["attention_mask"].bool()
+    close(*(model(**inputs).last_hidden_state[real] for model in pair(kind, AutoModel, **changes)))
+
+
+@pytest.mark.parametrize("padding", ["left", "right"])
+def test_cross_attention(padding):
+    sizes = {
+        f"{side}_{name}": n
+        for side in ("encoder", "decoder")
+        for name, n in [("layers", 1), ("attention_heads", 4), ("ffn_dim", 32)]
+    }
+    models = pair(
+        "bart", transformers.AutoModelForSeq2SeqLM, init_std=0.3, forced_eos_token_id=None, **sizes
+    )
+    inputs = {**batch(padding), "decoder_input_ids": batch("none")["input_ids"][:, :5]}
+    close(*(logits_and_gradients(model, **inputs) for model in models))
+    close(*(model.generate(**inputs, max_new_tokens=3) for model in models))
+
+
+def test_attention_dropout_takes_effect():
+    model, tokens = pair("llama", attention_dropout=0.5)[0], batch("none")["input_ids"]
+    assert not torch.allclose(model(tokens).logits, model.train()(tokens).logits)
+
+
+def test_what_it_cannot_honour_is_refused():
+    model, tokens = pair("llama")[0], batch("none")["input_ids"]
+    for inputs, what in [
+        ({"attention_mask": torch.zeros(3, 1, 14, 14, device=DEVICE)}, "a ready-made mask"),
+        ({"output_attentions": True}, "output_attentions"),
+        ({"position_bias": tokens}, "position_bias"),
+    ]:
+        with pytest.raises(torchkeel.UnsupportedError, match=f"{what}.*eager"):
+            model(tokens, **inputs)
+    embeddings = model.get_input_embeddings()(tokens)
+    with pytest.raises(torchkeel.UnsupportedError, match="the mask rule or_masks"):
+        transformers.masking_utils.create_causal_mask(
+            model.config, embeddings, None, None, or_mask_function=lambda b, h, q, k: k < 3
+        )
+
+
+PUBLIC_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPTS = [
+    "The capital of France is",
+    "Once upon a time, in a village by the sea, there lived",
+    "Hello",
+]
+
+
+def public_model(attention):
+    model = AutoModelForCausalLM.from_pretrained(
+        PUBLIC_MODEL, attn_implementation=attention, dtype=torch.float32
+    )
+    return model.to(DEVICE)
+
+
+def prompts(side):
+    tokenizer = AutoTokenizer.from_pretrained(PUBLIC_MODEL, padding_side=side)
+    return tokenizer(PROMPTS, padding=True, return_tensors="pt").to(DEVICE)
+
+
+def test_a_public_model_generates_the_same_tokens():
+    inputs = prompts("left")
+    ours, eager = (
+        public_model(name).generate(**inputs, max_new_tokens=20, do_sample=False)
+        for name in ("torchkeel", "eager")
+    )
+    assert ours.shape[1] == inputs.input_ids.shape[1] + 20
+    assert torch.equal(ours, eager)
+
+
+def test_a_public_model_fine_tunes_with_the_same_losses():
+    inputs = prompts("right")
+    labels = inputs.input_ids.masked_fill(inputs.attention_mask == 0, -100)
+
+    def losses(attention):
+        model = public_model(attention).train()
+        optimizer = torch.optim.SGD(model.parameters(), lr=5e-4)
+        for _ in range(4):
+            optimizer.zero_grad()
+            (loss := model(**inputs, labels=labels).loss).backward()
+            optimizer.step()
+            yield loss.item()
+
+    ours = [*losses("torchkeel")]
+    assert ours == pytest.approx([*losses("eager")], rel=1e-4)
+    assert ours[-1] < 0.9 * ours[0]
