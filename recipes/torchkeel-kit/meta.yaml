@@ -22,9 +22,10 @@ requirements:
   run:
     - python >=3.10
     - auditwheel >=6.4
+    - backports.zstd >=1
     - conda-package-streaming >=0.11
     - packaging >=24
-    - py-rattler >=0.25
+    - py-rattler >=0.26
     - pyelftools >=0.31
     - python-build >=1.2
     - python-uv >=0.9

@@ -29,5 +29,5 @@ def _pip_files() -> list[Path]:
         return []
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    folders = [*(Path(d, "pip") for d in system), "/etc", Path.home() / ".pip", user / "pip"]
-    return [*(Path(folder, "pip.conf") for folder in (*folders, sys.prefix)), Path(named)]
+    folders = [*(Path(d, "pip") for d in system), Path("/etc"), Path.home() / ".pip", user / "pip"]
+    return [*(folder / "pip.conf" for folder in (*folders, Path(sys.prefix))), Path(named)]

@@ -38,7 +38,7 @@ def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypa
         "twice: x must be [n], found shape [2, 3].",
     ]
 
-    # Everything is cached by now, so a second build needs no index or channel, and compiles nothing.
+    # Everything is cached, so a second build needs no index or channel, and compiles nothing.
     monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "nowhere").as_uri())
     monkeypatch.setenv("KEEL_CONDA_CHANNEL", (tmp_path / "nowhere").as_uri())
     assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
@@ -84,12 +84,18 @@ def test_a_call_that_cannot_be_used(tmp_path, capfd, monkeypatch, arguments, mes
 
 
 def test_pip_installs_from_git_with_the_machines_compiler(tmp_path):
-    subprocess.run([find_uv_bin(), "venv", "-q", "--seed", "-p", sys.executable, tmp_path / "env"], check=True)
+    subprocess.run(
+        [find_uv_bin(), "venv", "-q", "--seed", "-p", sys.executable, tmp_path / "env"], check=True
+    )
     pip = [tmp_path / "env/bin/pip", "install", "--no-deps", "--target", tmp_path / "site"]
     variables = {**os.environ, "PATH": os.defpath, "KEEL_CACHE": str(tmp_path / "cache")}
     command = [*pip, "-v", f"git+{REPOSITORY.as_uri()}"]
     result = subprocess.run(
-        command, env={**variables, "KEEL_RECEIPT": "ci"}, capture_output=True, text=True, check=False
+        command,
+        env={**variables, "KEEL_RECEIPT": "ci"},
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert result.returncode == 0, result.stderr
     assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) < 5e6
