@@ -23,7 +23,6 @@ requirements:
     - python >=3.10
     - auditwheel >=6.4
     - backports.zstd >=1
-    - conda-package-streaming >=0.11
     - packaging >=24
     - py-rattler >=0.26
     - pyelftools >=0.31

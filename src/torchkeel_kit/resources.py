@@ -1,10 +1,19 @@
-"""Where the kit's own files are: inside the installed package, or in a checkout of the monorepo."""
+"""Where the kit's own files are: inside the installed package, or in a checkout of the monorepo.
+
+The kit's wheel is gathered from this file's list, so it imports nothing of the kit.
+"""
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent
-_SHARE = _PACKAGE / "share" / "keel"
-ROOT = _SHARE if _SHARE.is_dir() else _PACKAGE.parents[1]
+PACKAGE = Path(__file__).resolve().parent
+SHARE = "share/keel"
+ROOT = PACKAGE / SHARE if (PACKAGE / SHARE).is_dir() else PACKAGE.parents[1]
+
+# What the wheel holds under SHARE, at the same paths as in the monorepo.
+SHARED = (
+    "cmake",
+    "third_party/pins.toml",
+)
 
 CMAKE = ROOT / "cmake"
 PINS = ROOT / "third_party" / "pins.toml"

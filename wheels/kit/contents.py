@@ -1,22 +1,26 @@
-"""Gathers the kit's wheel from the folders of the monorepo."""
+"""Gathers the kit's wheel and sdist from the folders of the monorepo."""
 
+import runpy
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-CONTENTS = {
-    "src/torchkeel_kit": "torchkeel_kit",
-    "cmake": "torchkeel_kit/share/keel/cmake",
-    "third_party/pins.toml": "torchkeel_kit/share/keel/third_party/pins.toml",
-}
+PACKAGE = "src/torchkeel_kit"
 
 
 class Contents(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        repository = Path(self.root).parents[1]
-        build_data["extra_metadata"][str(repository / "LICENSE")] = "licenses/LICENSE"
         # An editable install reads these from the checkout, and copies would shadow them.
-        if version != "editable":
-            for source, target in CONTENTS.items():
-                build_data["force_include"][str(repository / source)] = target
+        if version == "editable":
+            return
+        # The sdist has the monorepo's layout beside this file.
+        here = Path(self.root)
+        top = here if (here / PACKAGE).is_dir() else here.parents[1]
+        resources = runpy.run_path(str(top / PACKAGE / "resources.py"))
+        in_wheel = {
+            name: f"torchkeel_kit/{resources['SHARE']}/{name}" for name in resources["SHARED"]
+        }
+        for source, target in {PACKAGE: "torchkeel_kit", **in_wheel}.items():
+            is_wheel = self.target_name == "wheel"
+            build_data["force_include"][str(top / source)] = target if is_wheel else source

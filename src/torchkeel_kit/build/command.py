@@ -1,20 +1,20 @@
 """`keel build`."""
 
 import argparse
-import shutil
 import tempfile
 from pathlib import Path
 
-from .. import settings
+from .. import files, settings
 from ..audit.command import check_built
 from ..errors import InputError
 from ..progress import step
 from ..receipt import catalogue, model
 from ..toml_file import suggest
 from .conda_package import build_conda
-from .wheel import build_wheel
+from .job import Job
+from .wheel import build_sdist, build_wheel
 
-_FORMATS = {"wheel": build_wheel, "conda": build_conda}
+_FORMATS = {"wheel": build_wheel, "conda": build_conda, "sdist": build_sdist}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
                 step(f"building the {kind} package for {backend.name}"),
                 tempfile.TemporaryDirectory(prefix="keel-") as scratch,
             ):
-                files = _FORMATS[kind](backend, receipt, Path(scratch))
-                check_built(files, project)
-                for built in files:
-                    print(_publish(built, arguments.out), flush=True)
+                built = _FORMATS[kind](Job(project, backend, receipt, Path(scratch)))
+                if kind != "sdist":
+                    check_built(built, project)
+                for file in built:
+                    print(files.copy(file, arguments.out / file.name), flush=True)
     return 0
 
 
@@ -62,9 +63,3 @@ def _receipt(project: settings.Settings, name: str) -> str:
         return ""
     receipt = model.load(name or model.DEFAULT, catalogue.of_project(project.root))
     return str(receipt.files[0]) if model.is_path(name) else receipt.name
-
-
-def _publish(built: Path, out: Path) -> Path:
-    """Copies a file into `out` under another name first, so that none is ever half there."""
-    with tempfile.TemporaryDirectory(prefix=".keel-", dir=out) as staging:
-        return Path(shutil.copy(built, staging)).replace(out / built.name)

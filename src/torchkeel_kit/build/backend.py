@@ -1,0 +1,91 @@
+"""Calls a project's build backend, in a cached environment that has its requirements."""
+
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import build
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from .. import cache, index_config
+from ..errors import InputError, KeelError
+from . import process
+
+# The date of every archive member. A commit's date would make the wheel that is built from an
+# sdist differ from the one that is built from the checkout.
+_EPOCH = "1577836800"
+
+
+def reproducible() -> dict[str, str]:
+    """The variables under which the same sources give the same bytes."""
+    return {
+        "SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH") or _EPOCH,
+        "SKBUILD_WHEEL_REPRODUCIBLE": "true",
+    }
+
+
+@contextmanager
+def _errors(project: Path) -> Iterator[None]:
+    try:
+        yield
+    except build.BuildBackendException as error:
+        if isinstance(error.exception, KeelError):
+            raise error.exception from error
+        raise KeelError(f"{project} can't be built: {error}") from error
+    except (build.BuildException, InvalidRequirement) as error:
+        raise InputError(f"{project} can't be built: {error}") from error
+
+
+def requirements(project: Path) -> list[str]:
+    """Those of its build, but for the kit: the one that is running stands in for that."""
+    with _errors(project):
+        listed = build.ProjectBuilder(project).build_system_requires
+        return sorted(
+            r for r in listed if canonicalize_name(Requirement(r).name) != "torchkeel-kit"
+        )
+
+
+def call(
+    project: Path,
+    kind: Literal["wheel", "sdist"],
+    out: Path,
+    settings: Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> Path:
+    def runner(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        together = {**reproducible(), **(variables or {}), **(extra_environ or {})}
+        process.run(cmd, f"building {project}", together, cwd)
+
+    python = environment(requirements(project)) / "bin" / "python"
+    with _errors(project):
+        return Path(build.ProjectBuilder(project, str(python), runner).build(kind, out, settings))
+
+
+def install(python: Path, wanted: Collection[str]) -> None:
+    index = {"UV_DEFAULT_INDEX": url} if (url := index_config.index_url()) else {}
+    process.run(
+        [find_uv_bin(), "pip", "install", "-q", "--python", python, "--", *wanted],
+        f"installing {', '.join(wanted)}",
+        index,
+        remedy="Check the network, and the package index that uv or pip is configured with.",
+    )
+
+
+def environment(wanted: Collection[str]) -> Path:
+    """A virtual environment with these packages. It is cached, so the next build is offline."""
+
+    def fill(folder: Path) -> None:
+        create = [find_uv_bin(), "venv", "-q", "--no-project", "--python", sys.executable, folder]
+        process.run(create, "creating the build's environment")
+        if wanted:
+            install(folder / "bin" / "python", wanted)
+
+    name = cache.key(sys.executable, sys.version, *wanted)
+    return cache.ensure(cache.root() / "build-tools" / name, fill)

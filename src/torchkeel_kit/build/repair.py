@@ -1,0 +1,46 @@
+"""Gives a wheel its manylinux tag, and checks that its device code came through untouched."""
+
+import hashlib
+import sys
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+from ..artifacts import elf
+from ..artifacts.window import Window
+from ..errors import KeelError
+from . import backend, process, toolchain
+
+# torch brings these, and has loaded them before any extension is.
+_TORCH_LIBRARIES = ("libtorch*.so", "libc10*.so")
+
+
+def repair(raw: Path, out: Path, path: str) -> Path:
+    """`out` is a folder without wheels, and `path` a PATH that has patchelf."""
+    tag = toolchain.manylinux_tag()
+    command = [sys.executable, "-m", "auditwheel", "repair", "--plat", tag, "--only-plat"]
+    command += [f"--exclude={library}" for library in _TORCH_LIBRARIES]
+    variables = {"PATH": path, **backend.reproducible()}
+    process.run([*command, "-w", out, raw], f"repair for {tag}", variables, quiet=True)
+    (repaired,) = out.glob("*.whl")
+    after = _device_code(repaired)
+    for library, digest in _device_code(raw).items():
+        if after.get(library) != digest:
+            raise KeelError(
+                f"auditwheel changed the device code in {library} while bundling a dependency. "
+                "Link that dependency statically."
+            )
+    return repaired
+
+
+def _device_code(wheel: Path) -> dict[str, tuple[int, str]]:
+    """The place and digest of each library's fatbins, which patchelf is known to corrupt."""
+    found = {}
+    with zipfile.ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            data = archive.read(name)
+            if data.startswith(elf.MAGIC):
+                for section, start, end in elf.read(Window(BytesIO(data))).sections:
+                    if section == ".nv_fatbin":
+                        found[name] = start, hashlib.sha256(data[start:end]).hexdigest()
+    return found
