@@ -14,6 +14,7 @@ COMMANDS = {
     "build": "build a project's wheels and conda packages",
     "audit": "say on which torch releases artifacts load, without running them",
     "matrix": "install artifacts beside each torch release, and run them there",
+    "index": "make or extend a static site that pip, uv, conda and pixi install from",
     "receipt": "list a project's receipts, or show what one selects",
 }
 

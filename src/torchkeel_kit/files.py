@@ -1,5 +1,6 @@
-"""Writes a file so that it is either whole or absent, however the process ends."""
+"""Files by their bytes. One that is written here is whole or absent, however the process ends."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -43,6 +44,14 @@ def copy(source: Path, target: Path) -> Path:
     return target
 
 
-def write_text(target: Path, text: str) -> None:
+def write(target: Path, data: bytes) -> None:
     with replacing(target) as stream:
-        stream.write(text.encode())
+        stream.write(data)
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(1 << 16):
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -22,6 +22,11 @@ def index_url() -> str | None:
     return next((config.get(*key) for key in keys if config.has_option(*key)), None)
 
 
+def for_uv() -> dict[str, str]:
+    """The variables that give uv that index. Not an option, as the address may hold a password."""
+    return {"UV_DEFAULT_INDEX": url} if (url := index_url()) else {}
+
+
 def _pip_files() -> list[Path]:
     """pip's configuration files, each overriding those before it."""
     named = os.environ.get("PIP_CONFIG_FILE", "")

@@ -5,6 +5,7 @@ same, because the matrix hands these files to installers.
 """
 
 import bz2
+import gzip
 import lzma
 import os
 import stat
@@ -191,6 +192,11 @@ def of_conda(path: Path) -> Iterator[Member]:
                 raise DamagedError(f"it has {len(names)} {part}*.tar.zst members instead of one")
             with archive.open(names[0]) as packed, zstd.open(packed) as unpacked:
                 yield from _of_tar(unpacked, limits)
+
+
+def of_sdist(path: Path) -> Iterator[Member]:
+    with gzip.open(path) as stream:
+        yield from _of_tar(stream, _Limits(path.stat().st_size))
 
 
 def of_folder(root: Path) -> Iterator[Member]:

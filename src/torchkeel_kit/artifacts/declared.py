@@ -61,7 +61,7 @@ def from_conda(text: str) -> Dependency:
     except Exception as error:  # rattler's errors share no base class
         raise ValueError(f"{text!r} is not a conda dependency") from error
     return Dependency(
-        name, text, lambda version: versions.matches(Version(version)), spec.build or ""
+        name, text, lambda version: versions.matches(Version(version)), str(spec.build or "")
     )
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import re
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import IO
 
+from .. import files
 from ..errors import InputError
 from ..terminal import plain
 from . import archives, elf, gpu, metadata
@@ -91,11 +91,7 @@ def _read(path: Path) -> Artifact:
         )
     artifact.binaries.sort(key=lambda binary: binary.path)
     if artifact.format != "folder":
-        digest = hashlib.sha256()
-        with path.open("rb") as stream:
-            while chunk := stream.read(CHUNK):
-                digest.update(chunk)
-        artifact.sha256 = digest.hexdigest()
+        artifact.sha256 = files.sha256(path)
     return artifact
 
 

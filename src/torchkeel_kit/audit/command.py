@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a wheel, a conda package, a folder or a shared library",
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of the grid")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="also write the JSON")
     parser.add_argument(
         "--waive",
         action="append",
@@ -52,8 +53,12 @@ def run(arguments: argparse.Namespace) -> int:
         subject = Subject(artifact, artifacts)
         waived = project.waive if project and project.owns(artifact.name) else ()
         results[subject] = rules.apply(subject, [*waived, *arguments.waive])
+    as_json = json.dumps(report.as_json(results, unreadable), indent=2)
+    if arguments.report:
+        arguments.report.parent.mkdir(parents=True, exist_ok=True)
+        arguments.report.write_text(f"{as_json}\n")
     if arguments.json:
-        print(json.dumps(report.as_json(results, unreadable), indent=2))
+        print(as_json)
     else:
         report.show(results)
     if unreadable:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--torch",
         default="oldest,newest",
         metavar="RELEASES",
-        help="all, oldest, newest or releases such as 2.10, with commas (default: %(default)s)",
+        help="all, oldest, newest, latest or releases such as 2.10 (default: %(default)s)",
     )
     add(
         "--source",
@@ -64,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how much of torch environments to keep (default: %(default)s)",
     )
     add("--json", action="store_true", help="print JSON instead of the grid")
+    add("--report", type=Path, metavar="FILE", help="also write the JSON, as `keel index` reads it")
     add("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
 
 
@@ -71,20 +72,22 @@ def run(arguments: argparse.Namespace) -> int:
     words = plan.parse_releases(arguments.torch)
     if not 0 < arguments.timeout < 10**7 or not arguments.disk_budget >= 0:
         raise InputError("--timeout must be from 1 to 9999999, and --disk-budget at least 0.")
-    if arguments.junit:
-        # Now, so that a path that can't be written doesn't cost a whole run.
-        arguments.junit.parent.mkdir(parents=True, exist_ok=True)
-        arguments.junit.write_text("")
+    for file in filter(None, (arguments.junit, arguments.report)):
+        # Now, so that a path that can't be written doesn't cost a whole run, and so that an
+        # interrupted run leaves no earlier results under this name.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("")
+        if file.is_file() and not file.is_symlink():
+            file.unlink()
     paths = {path.resolve(): path for path in arguments.artifacts}.values()
     artifacts = [reader.read(path) for path in paths]
     project = settings.here()
+    if arguments.index and Path(arguments.index).is_dir():
+        arguments.index = Path(arguments.index).absolute().as_uri()
     work = [item for group in plan.groups(artifacts) for item in _plan(group, words, arguments)]
     jobs = [item for item in work if isinstance(item, Job)]
     cells = [item for item in work if isinstance(item, Cell)]
-    index = arguments.index
-    if index and Path(index).is_dir():
-        index = Path(index).absolute().as_uri()
-    sources = Sources(index, arguments.torch_build, arguments.disk_budget * 1e9)
+    sources = Sources(arguments.index, arguments.torch_build, arguments.disk_budget * 1e9)
     for number, job in enumerate(jobs, 1):
         names = " + ".join(artifact.name for artifact in job.artifacts)
         torch = f"torch {job.torch.version}" if job.torch else "no torch"
@@ -95,8 +98,11 @@ def run(arguments: argparse.Namespace) -> int:
         cells += done
     if arguments.junit:
         report.write_junit(arguments.junit, artifacts, cells)
+    as_json = json.dumps(report.as_json(artifacts, cells), indent=2)
+    if arguments.report:
+        arguments.report.write_text(f"{as_json}\n")
     if arguments.json:
-        print(json.dumps(report.as_json(artifacts, cells), indent=2))
+        print(as_json)
     else:
         report.show(artifacts, cells)
     return _exit_status(cells, words)
@@ -110,7 +116,7 @@ def _plan(
         raise InputError(f"{group[0].path} can't go beside PyPI's torch. Leave out --source.")
     source = plan.CONDA_FORGE if is_conda else arguments.source or plan.PYPI
     try:
-        planned = plan.for_group(group, words, source, arguments.torch_build)
+        planned = plan.for_group(group, words, source, arguments.torch_build, arguments.index)
     except SetupError as error:
         return [Cell(artifact, source, None, Status.SETUP_ERROR, str(error)) for artifact in group]
     return [

@@ -55,7 +55,7 @@ async def _list(pattern: str) -> dict[str, dict[str, str]]:
             name, *rest = line.split()
             if name == "python_abi" and not line.endswith("t"):  # not free-threaded
                 builds = found.setdefault(str(record.version), {})
-                builds[rest[0].removesuffix(".*")] = record.build
+                builds[rest[0].removesuffix(".*")] = str(record.build)
     if not found:
         raise LookupError(f"no build matches {pattern}. Check --torch-build and the channel")
     return found

@@ -13,9 +13,10 @@ from .. import releases
 from ..artifacts import declared, layout
 from ..artifacts.model import Artifact
 from ..errors import InputError
-from . import conda_forge
+from . import conda_forge, pypi
 
 PYPI, CONDA_FORGE = "pypi", "conda-forge"
+LATEST = "latest"
 _ENDS = ("oldest", "newest")
 _PYTHONS = [f"3.{minor}" for minor in range(10, 16)]
 
@@ -57,10 +58,12 @@ class Skip:
 def parse_releases(text: str) -> list[str]:
     words = [word.strip() for word in text.split(",")]
     for word in words:
-        if word not in ("all", *_ENDS) and not re.fullmatch(r"\d+\.\d+(\.\d+)?", word, re.ASCII):
+        if word not in ("all", LATEST, *_ENDS) and not re.fullmatch(
+            r"\d+\.\d+(\.\d+)?", word, re.ASCII
+        ):
             raise InputError(
-                f"--torch: {word!r} is not a release. Write all, oldest, newest or releases such "
-                "as 2.10, with commas between."
+                f"--torch: {word!r} is not a release. Write all, oldest, newest, latest or "
+                "releases such as 2.10, with commas between."
             )
     return list(dict.fromkeys(words))
 
@@ -170,7 +173,7 @@ def _obstacle(artifact: Artifact, group: Sequence[Artifact], torch: Torch) -> st
 
 
 def for_group(
-    group: list[Artifact], words: Sequence[str], source: str, build: str
+    group: list[Artifact], words: Sequence[str], source: str, build: str, index: str | None
 ) -> list[Job | Skip]:
     if not any(artifact.libraries or artifact.torch_requirements for artifact in group):
         python = _python(group, ["{}.{}".format(*sys.version_info), *_PYTHONS])
@@ -178,6 +181,9 @@ def for_group(
             raise InputError(f"no Python suits {group[-1].path} and what it depends on.")
         return [Job(tuple(group), source, None, python)]
     offered = _offered(source, build)
+    if LATEST in words:
+        latest = pypi.latest_torch(index) if source == PYPI else offered[-1].version
+        words = [latest if word == LATEST else word for word in words]
     # For each artifact, the torches that it runs beside. A release named outright is run even
     # outside the declared range.
     chosen: dict[Torch, list[Artifact]] = {}

@@ -1,14 +1,16 @@
 """Environments with torch from PyPI or another index, made by uv."""
 
 import os
+import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from .. import cache, conda, index_config
+from .. import cache, conda, index_config, releases
 from ..errors import KeelError
 from ..progress import step
 from .process import SetupError, set_up
@@ -47,9 +49,24 @@ def create(prefix: Path, python: str) -> None:
     )
 
 
+def latest_torch(index: str | None) -> str:
+    """The newest release that the index has now, whether or not the kit has facts on it."""
+    python = releases.release(releases.minors()[-1]).python
+    with tempfile.NamedTemporaryFile("w", suffix=".in") as wanted:
+        print("torch", file=wanted, flush=True)
+        command = _uv("pip", "compile", "--no-deps", "--refresh-package", "torch", wanted.name)
+        command.remove("--quiet")
+        command += ["--python", interpreter(python), *(["--index", index] if index else [])]
+        output = set_up("find the latest torch", command, {**os.environ, **index_config.for_uv()})
+    found = re.search(r"^torch==(\d+\.\d+\.\d+)", output, re.MULTILINE)
+    if found is None:
+        raise SetupError(f"could not find the latest torch: uv said {output!r}")
+    return found[1]
+
+
 def install(prefix: Path, requirements: Sequence[str | Path], *options: str | Path) -> None:
     command = _uv("pip", "install", "--python", prefix / "bin" / "python", *options)
     what = ", ".join(r.name if isinstance(r, Path) else r for r in requirements)
-    # In a variable, since the address may hold a password.
-    index = {"UV_DEFAULT_INDEX": url} if (url := index_config.index_url()) else {}
-    set_up(f"install {what}", [*command, "--", *requirements], {**os.environ, **index})
+    set_up(
+        f"install {what}", [*command, "--", *requirements], {**os.environ, **index_config.for_uv()}
+    )

@@ -69,6 +69,13 @@ def test_a_release_named_outright_runs_outside_the_range_and_torch_stays():
     assert f"undefined symbol: {SHIM_2_13}" in cells[0]["reason"]
 
 
+def test_latest_is_the_indexs_newest_even_beyond_the_kits_facts(tmp_path, monkeypatch):
+    versions = {"2.16.0": (SHIM_2_10,), "2.99.1": (SHIM_2_10,)}
+    monkeypatch.setenv("UV_DEFAULT_INDEX", fake_torch.index(tmp_path / "later", versions))
+    status, (cell,) = matrix(extension(requires=["torch>=2.10"]), torch="latest")
+    assert (status, cell["torch"], cell["status"]) == (0, "2.99.1", "loads")
+
+
 def test_all_skips_what_is_not_declared_and_the_grid_shows_it():
     result = keel("matrix", extension(requires=["torch==2.10.0"]), "--torch", "all")
     header, row = (line.split() for line in result.out.splitlines()[-2:])
@@ -262,7 +269,7 @@ def test_names_and_output_stay_plain_text():
 @pytest.mark.parametrize(
     ("options", "words", "cause"),
     [
-        ({}, ["--torch", "latest"], "'latest' is not a release"),
+        ({}, ["--torch", "freshest"], "'freshest' is not a release"),
         ({}, ["--timeout", "0"], "--timeout must be"),
         ({"tag": "py3-none-manylinux_2_28_s390x"}, [], "not for this machine"),
         ({"requires": ["torch<2"]}, [], "has no torch in the range"),

@@ -1,0 +1,1 @@
+"""`keel index`: a static site that pip, uv, conda and pixi install from."""
