@@ -1,1 +1,1 @@
-../torchkeel/conda_build_config.yaml
+../conda_build_config.yaml

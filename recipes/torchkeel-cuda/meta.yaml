@@ -13,6 +13,7 @@ build:
   script_env:
     - KEEL_CACHE
     - KEEL_RECEIPT
+    - CCACHE_COMPILERCHECK
   python_version_independent: true
   # The CUDA runtime is static and hidden, so the package is tied to no CUDA major.
   ignore_run_exports:

@@ -1,13 +1,1 @@
-# The same compilers and glibc floor as the wheels have in third_party/pins.toml.
-cxx_compiler:
-  - gxx
-cxx_compiler_version:
-  - "13"
-cuda_compiler:
-  - cuda-nvcc
-cuda_compiler_version:
-  - "12.9"
-c_stdlib:
-  - sysroot
-c_stdlib_version:
-  - "2.28"
+../conda_build_config.yaml

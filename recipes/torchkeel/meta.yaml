@@ -13,6 +13,7 @@ build:
   script_env:
     - KEEL_CACHE
     - KEEL_RECEIPT
+    - CCACHE_COMPILERCHECK
   # The library uses no CPython API, so one package serves every Python.
   python_version_independent: true
   ignore_run_exports:

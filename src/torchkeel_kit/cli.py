@@ -4,7 +4,7 @@ import argparse
 import importlib
 import importlib.metadata
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .errors import KeelError
 
@@ -15,6 +15,8 @@ COMMANDS = {
     "audit": "say on which torch releases artifacts load, without running them",
     "matrix": "install artifacts beside each torch release, and run them there",
     "index": "make or extend a static site that pip, uv, conda and pixi install from",
+    "new": "start a project with one operator for CPU and CUDA, its tests, recipes and CI",
+    "path": "print where the kit's CI scripts, CMake package or cibuildwheel settings are",
     "receipt": "list a project's receipts, or show what one selects",
 }
 
@@ -41,8 +43,13 @@ def _parser(called: str) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = _parser(words[0] if words else "").parse_args(words)
+    return reporting_errors(lambda: int(arguments.run(arguments)))
+
+
+def reporting_errors(work: Callable[[], int]) -> int:
+    """The exit status of `work`. An error that it raises becomes one message."""
     try:
-        return int(arguments.run(arguments))
+        return work()
     except KeelError as error:
         print(f"keel: error: {error}", file=sys.stderr)
         return error.exit_status

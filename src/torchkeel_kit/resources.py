@@ -11,9 +11,23 @@ ROOT = PACKAGE / SHARE if (PACKAGE / SHARE).is_dir() else PACKAGE.parents[1]
 
 # What the wheel holds under SHARE, at the same paths as in the monorepo.
 SHARED = (
+    ".github/workflows/keel.yml",
+    "LICENSE",
+    *(f"ci/{script}" for script in ("audit", "build", "common.sh", "matrix", "publish")),
     "cmake",
+    "recipes/conda_build_config.yaml",
+    "template",
+    "third_party/licenses",
     "third_party/pins.toml",
+    "wheels/cibuildwheel.toml",
 )
 
+CI = ROOT / "ci"
+CIBUILDWHEEL = ROOT / "wheels" / "cibuildwheel.toml"
 CMAKE = ROOT / "cmake"
+CONDA_CONFIG = ROOT / "recipes" / "conda_build_config.yaml"
+LICENCE = ROOT / "LICENSE"
+LICENCES = ROOT / "third_party" / "licenses"
 PINS = ROOT / "third_party" / "pins.toml"
+TEMPLATE = ROOT / "template"
+WORKFLOW = ROOT / ".github" / "workflows" / "keel.yml"

@@ -60,14 +60,22 @@ def load(project: Path) -> Settings:
             keel.fail("waive", f"unknown code {code!r}. {toml_file.suggest(code, CODES)}", code)
     tables = keel.table("backends")
     tables.allow_only(BACKENDS)
+    names = [*tables] or [_own_backend(file)]
     return Settings(
         root=root,
-        backends={name: _backend(root, name, tables.table(name)) for name in [*tables] or ["cpu"]},
+        backends={name: _backend(root, name, tables.table(name)) for name in names},
         test_command=keel.string("test-command"),
         test_requires=keel.strings("test-requires"),
         name=_normal(file.table("project").string("name")),
         waive=keel.strings("waive"),
     )
+
+
+def _own_backend(file: toml_file.Table) -> str:
+    """What a project that lists no backends builds: a backend's sdist says so to CMake."""
+    defines = file.table("tool").table("scikit-build").table("cmake").table("define")
+    named = defines.values.get("KEEL_BACKEND")
+    return str(named) if named in BACKENDS else "cpu"
 
 
 def _backend(root: Path, name: str, table: toml_file.Table) -> Backend:

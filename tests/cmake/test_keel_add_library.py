@@ -54,4 +54,5 @@ def test_headers_from_a_folder_that_the_user_names(tmp_path):
     built, output = cmake(tmp_path, tmp_path / "build", f"-DKEEL_TORCH_DIR={own}")
     assert built, output
     manifest = json.loads((tmp_path / "build/site/demo/lib/cpu/libdemo_ops.json").read_text())
-    assert manifest["headers"] == {"torch": {"version": None, "origin": "folder"}}
+    digest = vendor.pin("torch").sha256
+    assert manifest["headers"] == {"torch": {"version": None, "origin": "folder", "sha256": digest}}

@@ -163,7 +163,7 @@ OPS_FIRST = [
 @pytest.mark.parametrize("edits", [[], OPS_FIRST], ids=["catalogue", "ops-first"])
 def test_the_same_code_links_in_directly(tmp_path, edits):
     site = site_of(tmp_path, "-DKEEL_LAZY=OFF", edits=edits)
-    assert {path.stem for path in (site / "demo/lib/cpu").iterdir()} == {"libdemo_ops"}
+    assert {path.stem for path in (site / "demo/lib/cpu").iterdir()} == {"libdemo_ops", "licenses"}
     assert linkage(site / "demo/lib/cpu/libdemo_ops.so")[2] == []
     code = """
         print(twice(), mapped(), twice(0))

@@ -12,6 +12,13 @@ from torchkeel_kit.build import toolchain
 
 REPOSITORY = Path(__file__).parents[2]
 
+# For tests of our own packaging, which the least of kernels shows as well as all of them.
+LEAST_RECEIPT = """
+families = ["grouped_gemm"]
+dtypes = ["fp32"]
+gpu-targets = { cuda = ["sm_75"] }
+"""
+
 OP = """
 #include <keel/binding.h>
 #include <vector>

@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from projects import REPOSITORY
-from torchkeel_kit import index_config, toml_file, vendor
+from torchkeel_kit import index_config, resources, toml_file, vendor
 from torchkeel_kit.errors import InputError, KeelError
 
 WHEEL = "library-1.0-py3-none-any.whl"
@@ -123,6 +123,11 @@ def test_the_index_comes_from_pips_configuration(tmp_path, monkeypatch):
     assert index_config.index_url() == "https://example.org/simple"
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     assert index_config.index_url() is None
+
+
+def test_each_pinned_library_has_its_licence():
+    pinned = {*toml_file.read(resources.PINS).table("headers")}
+    assert {path.stem for path in resources.LICENCES.iterdir()} == {*pinned, "cuda-runtime"}
 
 
 def test_each_submodule_is_at_its_pinned_commit():

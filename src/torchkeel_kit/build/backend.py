@@ -69,11 +69,12 @@ def call(
 
 
 def install(python: Path, wanted: Collection[str]) -> None:
-    index = {"UV_DEFAULT_INDEX": url} if (url := index_config.index_url()) else {}
+    if not wanted:
+        return
     process.run(
         [find_uv_bin(), "pip", "install", "-q", "--python", python, "--", *wanted],
         f"installing {', '.join(wanted)}",
-        index,
+        index_config.for_uv(),
         remedy="Check the network, and the package index that uv or pip is configured with.",
     )
 
@@ -84,8 +85,7 @@ def environment(wanted: Collection[str]) -> Path:
     def fill(folder: Path) -> None:
         create = [find_uv_bin(), "venv", "-q", "--no-project", "--python", sys.executable, folder]
         process.run(create, "creating the build's environment")
-        if wanted:
-            install(folder / "bin" / "python", wanted)
+        install(folder / "bin" / "python", wanted)
 
     name = cache.key(sys.executable, sys.version, *wanted)
     return cache.ensure(cache.root() / "build-tools" / name, fill)

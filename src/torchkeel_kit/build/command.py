@@ -11,6 +11,7 @@ from ..progress import step
 from ..receipt import catalogue, model
 from ..toml_file import suggest
 from .conda_package import build_conda
+from .container import build_in_container
 from .job import Job
 from .wheel import build_sdist, build_wheel
 
@@ -26,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", action="append", choices=[*_FORMATS], help="may be repeated; default: wheel"
     )
+    parser.add_argument(
+        "--container", action="store_true", help="build wheels in the official manylinux image"
+    )
     parser.add_argument("--out", type=Path, default=Path("dist"), help="default: dist")
 
 
@@ -33,14 +37,18 @@ def run(arguments: argparse.Namespace) -> int:
     project = settings.load(arguments.project)
     backends = [_backend(project, name) for name in arguments.backend or [*project.backends][:1]]
     receipt = _receipt(project, arguments.receipt)
+    kinds = dict.fromkeys(arguments.format or ["wheel"])
+    if arguments.container and "wheel" not in kinds:
+        raise InputError("--container applies to wheels. Add --format wheel, or leave it out.")
+    formats = {**_FORMATS, "wheel": build_in_container} if arguments.container else _FORMATS
     arguments.out.mkdir(parents=True, exist_ok=True)
     for backend in dict.fromkeys(backends):
-        for kind in dict.fromkeys(arguments.format or ["wheel"]):
+        for kind in kinds:
             with (
                 step(f"building the {kind} package for {backend.name}"),
                 tempfile.TemporaryDirectory(prefix="keel-") as scratch,
             ):
-                built = _FORMATS[kind](Job(project, backend, receipt, Path(scratch)))
+                built = formats[kind](Job(project, backend, receipt, Path(scratch)))
                 if kind != "sdist":
                     check_built(built, project)
                 for file in built:

@@ -13,12 +13,12 @@ from ..progress import step
 _HOST = "x86_64-conda-linux-gnu"
 
 
-def _pins() -> toml_file.Table:
+def pins() -> toml_file.Table:
     return toml_file.read(resources.PINS).table("toolchains")
 
 
 def manylinux_tag() -> str:
-    return f"{_pins().string('manylinux')}_{platform.machine()}"
+    return f"{pins().string('manylinux')}_{platform.machine()}"
 
 
 def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) -> Path:
@@ -28,7 +28,7 @@ def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) 
             f"the pinned toolchains are for Linux on x86_64, and this is {platform.system()} on "
             f"{platform.machine()}. Use `pip wheel .`, which takes the machine's own compiler."
         )
-    wanted = sorted({*_pins().strings(name), *specs})
+    wanted = sorted({*pins().strings(name), *specs})
 
     def fill(prefix: Path) -> None:
         with step(f"installing the {name} toolchain"):
@@ -37,9 +37,13 @@ def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) 
     return cache.ensure(cache.root() / "toolchains" / f"{name}-{cache.key(*wanted)}", fill)
 
 
+def compilers(backend: str) -> Path:
+    return install(backend, pins().strings("cpu"))
+
+
 def environment(backend: str) -> dict[str, str]:
     """The variables under which CMake builds `backend` for the manylinux tag."""
-    prefix = install(backend, _pins().strings("cpu"))
+    prefix = compilers(backend)
     libstdcxx = install("libstdcxx", dependencies=False) / "lib" / "libstdc++.so.6"
     variables = {
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",

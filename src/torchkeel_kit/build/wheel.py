@@ -1,5 +1,7 @@
 """Builds one backend's wheel with the pinned toolchain, and its sdist."""
 
+import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,8 +11,10 @@ from .job import Job
 
 
 def kit_variables(receipt: str) -> dict[str, str]:
-    """How a project's CMake finds the kit that is running, and the receipt."""
+    """What every build is told: where the kit that is running is, and the receipt."""
     return {
+        # By its date, the default, a compiler that CI has installed anew never matches the store.
+        "CCACHE_COMPILERCHECK": os.environ.get("CCACHE_COMPILERCHECK") or "content",
         "KEEL_RECEIPT": receipt,
         "KEEL_PYTHON": sys.executable,
         "Keel_ROOT": str(resources.CMAKE),
@@ -27,6 +31,9 @@ def build_wheel(job: Job) -> list[Path]:
     folder = cache.root() / "builds" / f"{name}-{key}"
     settings = {"build-dir": str(folder), "cmake.define.KEEL_BACKEND": name}
     with cache.locked(folder):
+        # Every sdist gives its files the same date, so the build could not tell what has changed.
+        if (project / "PKG-INFO").exists():
+            shutil.rmtree(folder, ignore_errors=True)
         raw = backend.call(project, "wheel", job.scratch / "raw", settings, variables)
     return [repair.repair(raw, job.scratch / "repaired", variables["PATH"])]
 

@@ -13,6 +13,7 @@ from ..toml_file import suggest
 MANIFEST_SCHEMA = 1
 # 2.9's stable ABI has no parallel_for, boxing, lists or version gating.
 _OLDEST_TORCH = "2.10"
+_STATIC_RUNTIMES = {"cuda": ["cuda-runtime"]}
 _TORCH_LIBRARIES = {"cpu": ["torch_cpu"], "cuda": ["torch_cpu", "torch_cuda"]}
 
 
@@ -79,6 +80,7 @@ def write_plan(request: Request) -> None:
         "compilers": request.compilers,
         "headers": _headers(request, out),
     }
+    _licences(request, out)
     out.write("manifest.json", json.dumps(manifest, indent=2) + "\n")
     out.finish()
 
@@ -106,8 +108,16 @@ def _headers(request: Request, out: _Output) -> dict[str, dict[str, str | None]]
         headers = vendor.resolve(pin, request.project)
         out.add("includes", [headers.include])
         version = None if headers.origin == "folder" else pin.version
-        used[name] = {"version": version, "origin": headers.origin}
+        digest = vendor.digest(headers.include, pin.folders)
+        used[name] = {"version": version, "origin": headers.origin, "sha256": digest}
     return used
+
+
+def _licences(request: Request, out: _Output) -> None:
+    """Those of the code that is compiled or linked into the library, the kit's own included."""
+    names = ["torch", *request.uses, *_STATIC_RUNTIMES.get(request.backend, ())]
+    own = out.write("keel.txt", resources.LICENCE.read_text("utf-8"))
+    out.add("licences", [own, *(resources.LICENCES / f"{name}.txt" for name in names)])
 
 
 def _gpu_targets(request: Request, default: tuple[str, ...]) -> tuple[str, ...]:

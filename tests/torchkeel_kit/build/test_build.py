@@ -1,15 +1,23 @@
 """`keel build`, on someone else's project, and `pip install` on ours."""
 
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
+import types
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from processes import INSTALLED, output_of, run_python
-from projects import REPOSITORY, SYSTEM_LIBRARIES, linkage, write_project
+from processes import INSTALLED, output_of
+from projects import LEAST_RECEIPT, REPOSITORY, SYSTEM_LIBRARIES, linkage, write_project
+from shell import sh
+from torchkeel_kit import toml_file
+from torchkeel_kit.build import staging
 from torchkeel_kit.cli import main
 
 
@@ -24,7 +32,10 @@ def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypa
         archive.extractall(tmp_path / "site")
         names = {name for name in archive.namelist() if "dist-info" not in name and name[-1] != "/"}
     library = "demo/lib/cpu/libdemo_ops"
-    assert names == {"demo/__init__.py", "demo/_loader.py", f"{library}.so", f"{library}.json"}
+    assert names == {
+        *("demo/__init__.py", "demo/_loader.py", f"{library}.so", f"{library}.json"),
+        *("demo/lib/cpu/licenses/keel.txt", "demo/lib/cpu/licenses/torch.txt"),
+    }
     code = """
         import demo, torch
         print(torch.ops.demo.twice(torch.ones(2)).tolist())
@@ -43,6 +54,17 @@ def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypa
     monkeypatch.setenv("KEEL_CONDA_CHANNEL", (tmp_path / "nowhere").as_uri())
     assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
     assert "no work to do" in capfd.readouterr().err
+
+
+def test_another_sdist_in_the_same_folder_is_compiled_anew(tmp_path):
+    project, marker = write_project(tmp_path / "demo-1.2"), "a text of the second sdist"
+    (project / "PKG-INFO").write_text("Metadata-Version: 2.2\nName: demo\nVersion: 1.2\n")
+    for text in ("", marker):
+        (project / "op.cpp").write_text(f'#include <cstdio>\nint shown = std::puts("{text}");')
+        os.utime(project / "op.cpp", (1e9, 1e9))
+        assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
+    with zipfile.ZipFile(next(tmp_path.glob("dist/*"))) as wheel:
+        assert marker.encode() in wheel.read("demo/lib/cpu/libdemo_ops.so")
 
 
 def test_our_library_exports_nothing_and_links_only_torch_and_the_system():
@@ -74,6 +96,7 @@ def test_a_failed_build_leaves_nothing(tmp_path, capfd, change, message):
         (["--backend", "cuba"], "Did you mean 'cuda'?"),
         (["--receipt", "ful"], "Did you mean 'full'?"),
         (["--receipt", "none.toml"], "there is no receipt file"),
+        (["--container", "--format", "conda"], "--container applies to wheels"),
         (["wheels/kit", "--receipt", "ci"], "has no receipts"),
     ],
 )
@@ -83,22 +106,67 @@ def test_a_call_that_cannot_be_used(tmp_path, capfd, monkeypatch, arguments, mes
     assert message in capfd.readouterr().err
 
 
+def test_an_unreachable_index_is_named_as_the_cause(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", (tmp_path / "nowhere").as_uri())
+    assert main(["build", str(REPOSITORY / "wheels/kit"), "--out", str(tmp_path / "dist")]) == 1
+    last = capfd.readouterr().err.splitlines()[-1]
+    assert last.startswith("keel: error: installing hatchling")
+    assert "Check the network, and the package index" in last
+
+
+def test_a_full_disk_is_named_as_the_cause(tmp_path, capfd, monkeypatch):
+    project = write_project(tmp_path, source="#error stands for a compiler that can't write")
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: types.SimpleNamespace(free=4096))
+    assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 2
+    assert "is full (0 MiB free). Free some space" in capfd.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+def test_staging_takes_sources_and_leaves_environments_and_outputs(tmp_path, tracked):
+    project = tmp_path / "repository" / "project"
+    for name in ("pyproject.toml", "recipe/meta.yaml", ".pixi/x", "dist/x", "src/build/x.py"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).touch()
+    (project.parent / ".gitignore").write_text(".pixi\ndist\n")
+    subprocess.run(["git", "init", "-q"], cwd=project.parent, check=True)
+    if tracked:
+        subprocess.run(["git", "add", "pyproject.toml"], cwd=project, check=True)
+    top = staging.stage(project, project / "recipe", tmp_path / "copy")
+    assert top == (project.parent if tracked else project)
+    copy = tmp_path / "copy" / project.relative_to(top)
+    found = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()}
+    assert found == {"pyproject.toml", "recipe/meta.yaml", "src/build/x.py"}
+
+
+def test_the_kits_recipe_has_the_dependencies_of_its_wheel():
+    listed = toml_file.read(REPOSITORY / "wheels/kit/pyproject.toml").table("project")
+    on_conda_forge = {"build": "python-build", "uv": "python-uv"}
+    wanted = {
+        f"{on_conda_forge.get(requirement.name, requirement.name)} {requirement.specifier}"
+        for requirement in map(Requirement, listed.strings("dependencies"))
+    }
+    recipe = (REPOSITORY / "recipes/torchkeel-kit/meta.yaml").read_text()
+    run = re.findall(r"- (.+)", recipe.partition("  run:")[2].partition("\n\n")[0])
+    assert set(run) == {*wanted, f"python {listed.string('requires-python')}"}
+
+
 def test_pip_installs_from_git_with_the_machines_compiler(tmp_path):
-    subprocess.run(
-        [find_uv_bin(), "venv", "-q", "--seed", "-p", sys.executable, tmp_path / "env"], check=True
+    (tmp_path / "least.toml").write_text(LEAST_RECEIPT)
+    uv, python, source = map(shlex.quote, (find_uv_bin(), sys.executable, REPOSITORY.as_uri()))
+    sh(
+        f"{uv} venv --seed -p {python} env && env/bin/pip install --no-deps -t site git+{source}",
+        tmp_path,
+        KEEL_CACHE=tmp_path / "cache",
+        KEEL_RECEIPT=tmp_path / "least.toml",
     )
-    pip = [tmp_path / "env/bin/pip", "install", "--no-deps", "--target", tmp_path / "site"]
-    variables = {**os.environ, "PATH": os.defpath, "KEEL_CACHE": str(tmp_path / "cache")}
-    command = [*pip, "-v", f"git+{REPOSITORY.as_uri()}"]
-    result = subprocess.run(
-        command,
-        env={**variables, "KEEL_RECEIPT": "ci"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert result.returncode == 0, result.stderr
-    assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) < 5e6
-    selftest = run_python("-m", "torchkeel", "selftest", path=[tmp_path / "site"])
-    assert selftest.stdout.endswith("PASSED\n"), selftest.stdout
-    assert str(tmp_path / "site") in selftest.stdout
+    # It took torch's headers, and not torch.
+    assert 1e5 < sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) < 5e6
+    code = """
+        import torch, torchkeel
+        offs = torch.tensor([1])
+        print(torchkeel.grouped_mm(torch.ones(1, 3), torch.ones(1, 3, 1), offs=offs).item())
+        print(torchkeel.__file__)
+    """
+    expected = ["3.0", str(tmp_path / "site/torchkeel/__init__.py")]
+    assert output_of(code, path=[tmp_path / "site"]).splitlines() == expected

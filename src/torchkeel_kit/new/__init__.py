@@ -1,0 +1,1 @@
+"""`keel new`: starts a project from the template."""

@@ -1,0 +1,1 @@
+"""`keel path`: where the kit keeps the files that other tools use."""

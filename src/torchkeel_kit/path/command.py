@@ -1,0 +1,16 @@
+"""`keel path`."""
+
+import argparse
+
+from .. import resources
+
+_PATHS = {"ci": resources.CI, "cmake": resources.CMAKE, "cibuildwheel": resources.CIBUILDWHEEL}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", choices=[*_PATHS])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    print(_PATHS[arguments.name])
+    return 0

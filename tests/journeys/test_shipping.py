@@ -1,0 +1,51 @@
+"""Someone ships kernels of their own, with only the kit's wheel installed."""
+
+import json
+import re
+import zipfile
+
+import pytest
+
+import pages
+from shell import sh
+
+CI = '"$(keel path ci)"'
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, kit):
+    folder = tmp_path_factory.mktemp("new") / "my wörk"
+    folder.mkdir()
+    sh("keel new my-ops", folder, kit)
+    return folder / "my-ops"
+
+
+def test_the_readme_of_a_new_project(project, kit):
+    commands = re.search(r"```sh\n(.*?)pip install", (project / "README.md").read_text(), re.S)[1]
+    output = sh(commands, project, kit)
+    rows = [re.split(r"\s{2,}", line.strip())[1:] for line in output.splitlines()[-2:]]
+    assert rows == [["pypi", "passed", "passed"], ["pypi", *["loads; device absent"] * 2]] or (
+        rows == [["pypi", "passed", "passed"]] * 2  # on a machine with a GPU
+    )
+    for wheel in project.glob("dist/*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            metadata = next(name for name in archive.namelist() if name.endswith("/METADATA"))
+            assert b"torchkeel" not in archive.read(metadata).partition(b"\n\n")[0]
+
+
+def test_the_scripts_take_it_from_its_sources_to_a_site(project, kit, tmp_path):
+    def run(command, status=0):
+        variables = {"KEEL_DIST": "the dist", "PROJECT": project}
+        return sh(command, tmp_path, kit, status=status, **variables)
+
+    run("git init -q site && git -C site config user.name CI && git -C site config user.email ci@")
+    assert "Run the build first" in run(f'{CI}/audit "$PROJECT"', status=2)
+    run(f'{CI}/build "$PROJECT" --format wheel --format conda && {CI}/audit "$PROJECT"')
+    run(f'{CI}/matrix "$PROJECT" --torch 2.13 --source conda-forge')
+    run(f'{CI}/publish "$PROJECT" site')
+
+    audited = json.loads((tmp_path / "the dist/audit.json").read_text())["artifacts"]
+    assert [artifact["findings"] for artifact in audited] == [[], []]
+    expected = ["no", "loads", "loads", "loads", "passed", "loads", "loads", "loads"]
+    assert [row[:8] for row in pages.grid(tmp_path / "site").values()] == [expected] * 2
+    assert run("git -C site status --short && git -C site rev-list --count HEAD") == "1\n"
