@@ -1,4 +1,4 @@
-"""`python -m torchkeel [doctor|selftest] [--json]`."""
+"""`python -m torchkeel [doctor|selftest] [--load] [--json]`."""
 
 import argparse
 import json
@@ -14,10 +14,13 @@ def main() -> int:
         epilog="Exit status: 0 if every device that torch sees works, else 1.",
     )
     parser.add_argument("command", nargs="?", choices=["doctor", "selftest"], default="doctor")
+    parser.add_argument(
+        "--load", action="store_true", help="load the lazy libraries too, as selftest always does"
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     arguments = parser.parse_args()
 
-    report = doctor.examine()
+    report = doctor.examine(load=arguments.load or arguments.command == "selftest")
     lines = doctor.describe(report)
     if arguments.command == "selftest":
         report["checks"] = selftest.run(report)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,6 +18,16 @@ def test_doctor_shows_torch_each_backend_and_the_path(monkeypatch):
         assert part in text
 
 
+def test_doctor_loads_lazy_libraries_only_when_asked(any_device):
+    assert "linalg: not tried" in "\n".join(doctor.describe(doctor.examine()))
+    report = doctor.examine(load=True)
+    ((lazy,),) = (entry["lazy"] for entry in report["backends"] if entry["name"] == any_device)
+    assert lazy["error"] is None
+    assert lazy["path"] in Path("/proc/self/maps").read_text()
+    state = f"loaded from {lazy['path']}" if lazy["path"] else "linked in"
+    assert f"  lazy     linalg: {state}" in doctor.describe(report)
+
+
 def test_doctor_reports_a_bad_setting(monkeypatch):
     monkeypatch.setenv("TORCHKEEL_CPU", "fastest")
     report = doctor.examine()
@@ -30,6 +41,7 @@ def test_selftest_covers_every_op_on_every_device(any_device):
     assert [check for check in checks if check["error"]] == []
     ran = {check["op"].split(",")[0] for check in checks if check["device"].startswith(any_device)}
     assert ran >= {"grouped_mm", "grouped_bmm", "grouped_outer"}
+    assert ran >= {"linalg.eigh", "linalg.cholesky", "linalg.solve"}
 
 
 @pytest.mark.parametrize("factor", [1.1, torch.nan])

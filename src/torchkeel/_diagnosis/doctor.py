@@ -10,6 +10,9 @@ from .. import _native
 
 SCHEMA = 1
 
+# Each has an operator `_load_<name>`, which loads it and returns its path.
+_LAZY_LIBRARIES = ("linalg",)
+
 
 def _present(backend: str) -> dict[str, str]:
     """The devices that torch sees for a backend, with their names."""
@@ -31,7 +34,19 @@ def _device(device: str, name: str, refusal: str | None) -> dict[str, Any]:
     return {"device": device, "name": name, "path": path, "error": refusal}
 
 
-def examine() -> dict[str, Any]:
+def _lazy(name: str, device: str, load: bool) -> dict[str, Any]:
+    """Unless `load` is set, `path` and `error` are both None. An empty path means linked in."""
+    path = error = None
+    if load:
+        try:
+            path = getattr(torch.ops.torchkeel, f"_load_{name}")(torch.empty(0, device=device))
+        except RuntimeError as raised:
+            error = str(_native.translate(raised))
+    return {"name": name, "path": path, "error": error}
+
+
+def examine(*, load: bool = False) -> dict[str, Any]:
+    """The report. With `load`, each backend that has a usable device loads its lazy libraries."""
     backends: list[dict[str, Any]] = [
         {
             "name": name,
@@ -43,9 +58,13 @@ def examine() -> dict[str, Any]:
         }
         for name, backend in _native.BACKENDS.items()
     ]
+    for entry in backends:
+        usable = [device["device"] for device in entry["devices"] if device["path"]]
+        entry["lazy"] = [_lazy(name, usable[0], load) for name in _LAZY_LIBRARIES if usable]
+    parts = (part for entry in backends for part in (*entry["devices"], *entry["lazy"]))
     return {
         "schema": SCHEMA,
-        "ok": all(device["error"] is None for entry in backends for device in entry["devices"]),
+        "ok": all(part["error"] is None for part in parts),
         "torchkeel": {"version": _native.PACKAGE.version, "folder": str(_native.PACKAGE.folder)},
         "torch": {
             "version": torch.__version__,
@@ -89,4 +108,10 @@ def _backend_rows(backend: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("  device", f"{device['device']} ({device['name']}): {state}"))
     if backend["in_use"] and not backend["devices"]:
         rows.append(("  device", "none found"))
-    return rows
+    return rows + [("  lazy", f"{lazy['name']}: {_lazy_state(lazy)}") for lazy in backend["lazy"]]
+
+
+def _lazy_state(lazy: dict[str, Any]) -> str:
+    if lazy["path"] is None:
+        return lazy["error"] or "not tried; `doctor --load` loads it"
+    return f"loaded from {lazy['path']}" if lazy["path"] else "linked in"

@@ -1,0 +1,84 @@
+// The CPU's team: one thread, with a matrix in each lane of its vectors.
+#pragma once
+
+#include "common/linalg/range.h"
+#include "cpu/simd.h"
+
+namespace torchkeel::cpu {
+
+template <class Isa, class T>
+class VectorTeam {
+ public:
+  static constexpr int kLanes = Simd<Isa, T>::kLanes;
+  using Real = T;
+  using Vec = typename Simd<Isa, T>::Vec;
+  using Ints = typename Simd<Isa, T>::Ints;
+  using Limits = linalg::Range<T>;
+
+  struct Lane {
+    Real* first;
+    TK_INLINE Real& operator[](int cell) const { return first[cell * kLanes]; }
+  };
+
+  TK_INLINE explicit VectorTeam(char* memory) : cells_(reinterpret_cast<Vec*>(memory)) {}
+
+  TK_INLINE Vec* cells() const { return cells_; }
+  TK_INLINE Vec* led_cells() const { return cells_; }
+  TK_INLINE Lane lane(int index) const { return {reinterpret_cast<Real*>(cells_) + index}; }
+
+  TK_INLINE static bool leads() { return true; }
+  TK_INLINE static int rank() { return 0; }
+  TK_INLINE static int size() { return 1; }
+  TK_INLINE static void sync() {}
+  TK_INLINE static bool sync_any(bool flag) { return flag; }
+
+  TK_INLINE static Ints exponent(Vec x) {
+    return (Ints)x >> Limits::kFractionBits & Limits::kNotFinite;
+  }
+  TK_INLINE static Vec with_exponent(Ints x) { return (Vec)(x << Limits::kFractionBits); }
+  TK_INLINE static Vec to_real(Ints x) { return __builtin_convertvector(x, Vec); }
+  TK_INLINE static Real first_lane(Vec x) { return x[0]; }
+
+  TK_INLINE static Vec sqrt(Vec x) {
+    constexpr bool kSingle = sizeof(Real) == 4;
+#if defined(__AVX512F__)
+    if constexpr (Isa::kBytes == 64 && kSingle) return _mm512_maskz_sqrt_ps(-1, x);
+    if constexpr (Isa::kBytes == 64 && !kSingle) return _mm512_maskz_sqrt_pd(-1, x);
+#endif
+#if defined(__AVX2__)
+    if constexpr (Isa::kBytes == 32 && kSingle) return _mm256_sqrt_ps(x);
+    if constexpr (Isa::kBytes == 32 && !kSingle) return _mm256_sqrt_pd(x);
+#endif
+    for (int i = 0; i < kLanes; ++i) x[i] = kSingle ? __builtin_sqrtf(x[i]) : __builtin_sqrt(x[i]);
+    return x;
+  }
+
+  TK_INLINE static Vec gather(const Vec* cells, Ints index) {
+    Vec found{};
+    for (int i = 0; i < kLanes; ++i) found[i] = cells[index[i]][i];
+    return found;
+  }
+
+  TK_INLINE static void scatter(Vec* cells, Ints index, Vec value) {
+    for (int i = 0; i < kLanes; ++i) cells[index[i]][i] = value[i];
+  }
+
+  TK_INLINE static bool any(Ints mask) {
+    typename Simd<Isa, T>::Int all = 0;
+    for (int i = 0; i < kLanes; ++i) all |= mask[i];
+    return all != 0;
+  }
+
+  TK_INLINE static int most(Ints x) {
+    auto found = x[0];
+    for (int i = 1; i < kLanes; ++i) found = greater(found, x[i]);
+    return found;
+  }
+
+  TK_INLINE static int least(Ints x) { return -most(-x); }
+
+ private:
+  Vec* cells_;
+};
+
+}  // namespace torchkeel::cpu

@@ -1,0 +1,65 @@
+// The GPU raises a flag in the host's memory, which spares the usual call a copy of every `info`.
+#include "cuda/linalg/failures.h"
+
+#include <mutex>
+#include <vector>
+
+#include "gpu/linalg/staging.cuh"
+
+namespace torchkeel::cuda {
+namespace {
+
+// A word that every GPU can write. Pinning memory is slow, so a used one is kept for the next call.
+class HostFlag {
+ public:
+  HostFlag() {
+    const std::lock_guard lock(mutex_);
+    if (spare_.empty()) {
+      gpu::check(cudaHostAlloc(&word_, sizeof(int), cudaHostAllocPortable | cudaHostAllocMapped),
+                 "pinning memory");
+    } else {
+      word_ = spare_.back();
+      spare_.pop_back();
+    }
+    *word_ = 0;
+  }
+
+  HostFlag(const HostFlag&) = delete;
+
+  ~HostFlag() {
+    const std::lock_guard lock(mutex_);
+    spare_.push_back(word_);
+  }
+
+  int* word() const { return word_; }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline std::vector<int*> spare_;
+  int* word_ = nullptr;
+};
+
+struct RaiseIfFailed {
+  const int32_t* info;
+  int* flag;
+
+  __device__ void operator()(int64_t item) const {
+    if (info[item] != 0) *flag = 1;
+  }
+};
+
+}  // namespace
+
+void any_failed(const linalg::Problem& p, const gpu::Context& context, bool* failed) {
+  cudaStreamCaptureStatus capture{};
+  gpu::check(cudaStreamIsCapturing(context.stream, &capture), "reading the stream's state");
+  KEEL_CHECK(capture == cudaStreamCaptureStatusNone,
+             "linalg: checking for errors waits for the GPU, which a CUDA graph can't capture. "
+             "cholesky_ex and solve_ex don't wait; keep the other ops outside the graph.");
+  const HostFlag flag;
+  gpu::for_each(p.batch, context, RaiseIfFailed{p.info, flag.word()});
+  gpu::check(cudaStreamSynchronize(context.stream), "waiting for a result");
+  *failed = *flag.word() != 0;
+}
+
+}  // namespace torchkeel::cuda

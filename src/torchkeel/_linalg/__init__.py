@@ -1,0 +1,1 @@
+"""What lies behind `torchkeel.linalg`. `import torchkeel` loads none of this."""

@@ -1,0 +1,155 @@
+"""Joins a linear-algebra operator to autograd, torch.func and torch.compile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _dispatch, _native
+
+Pair = tuple[Tensor, Tensor]
+
+# The operators' argument `check`: whether a failed item raises, and under which function's name.
+UNCHECKED, CHECKED, CHECKED_EX = range(3)
+
+
+def _translate(error: RuntimeError) -> RuntimeError:
+    kind, _, message = str(error).partition(": ")
+    if kind == "linalg failed":
+        failure: RuntimeError = torch.linalg.LinAlgError(message)  # type: ignore[attr-defined]
+        return failure
+    return _native.translate(error)
+
+
+class Operator:
+    """An operator that takes batches of matrices and then one option, and gives two tensors.
+
+    A subclass defines its shapes and derivatives. The latter are given what `keep` chose.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.op: Callable[..., Pair] = _dispatch.operator(name)
+        _dispatch.register_once(name, self._register)
+        self.checked_op: Callable[..., Pair] = _dispatch.operator(f"{name}_checked")
+
+    def fake(self, *inputs: Any) -> Pair:
+        raise NotImplementedError
+
+    def keep(self, inputs: tuple[Any, ...], outputs: Pair) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def backward(self, kept: Any, grads: Any, needed: Any) -> tuple[Tensor | None, ...]:
+        """The gradient of each matrix argument."""
+        raise NotImplementedError
+
+    def jvp(self, kept: Any, tangents: Any) -> tuple[Tensor, Tensor | None]:
+        raise NotImplementedError
+
+    def checks(self, option: int) -> bool:
+        return option != UNCHECKED
+
+    def __call__(self, *inputs: Any) -> Pair:
+        outputs: Pair
+        if torch.compiler.is_compiling():
+            if _dispatch.is_transformed():
+                # Leaves the graph: a registered operator would drop tangents, and fail under `grad`.
+                outputs = torch.compiler.disable(self.__call__)(*inputs)  # type: ignore[no-untyped-call]
+                return outputs
+            return (self.checked_op if self.checks(inputs[-1]) else self.op)(*inputs)
+        if _dispatch.is_transformed():
+            outputs = _Transformed.apply(self, *inputs)  # type: ignore[no-untyped-call]
+        elif (inputs[0].requires_grad or inputs[-2].requires_grad) and torch.is_grad_enabled():
+            outputs = _Eager.apply(self, *inputs)  # type: ignore[no-untyped-call]
+        else:
+            outputs = self.kernel(*inputs)
+        return outputs
+
+    def kernel(self, *inputs: Any) -> Pair:
+        """The operator without its autograd kernel, and with each error in its own class."""
+        try:
+            with _dispatch.below_autograd():
+                return self.op(*inputs)
+        except RuntimeError as error:
+            raise _translate(error) from None
+
+    def vmap(self, info: Any, in_dims: Any, *inputs: Any) -> tuple[Pair, tuple[int, int]]:
+        batched = [
+            tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+            for tensor, dim in zip(inputs[:-1], in_dims, strict=False)
+        ]
+        return self(*batched, inputs[-1]), (0, 0)
+
+    def save(self, ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
+        ctx.save_for_backward(*self.keep(inputs, output))
+        ctx.set_materialize_grads(False)
+
+    def gradients(self, ctx: Any, grads: Any, needed: Any) -> tuple[Tensor | None, ...]:
+        if all(grad is None for grad in grads):
+            return (None,) * len(needed)
+        kept = ctx.saved_tensors
+        with _full_precision(kept[0]):
+            return *self.backward(kept, grads, needed), None
+
+    def _register(self, library: Any) -> None:
+        # A compiled graph calls its operators itself. The `_checked` twin gives it LinAlgError,
+        # and keeps a call that waits for the GPU out of its CUDA graphs.
+        twin = f"{self.name}_checked"
+        schema = str(self.op._schema)  # type: ignore[attr-defined]
+        library.define(twin + schema[schema.index("(") :], tags=[torch.Tag.cudagraph_unsafe])
+        library.impl(twin, self.kernel, "CompositeExplicitAutograd")
+        _dispatch.register_fallback(library, self.name)
+
+        def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+            return self.gradients(ctx, grads, ctx.needs_input_grad)
+
+        for name in (f"torchkeel::{self.name}", f"torchkeel::{twin}"):
+            torch.library.register_fake(name, self.fake, lib=library)
+            torch.library.register_autograd(name, backward, setup_context=self.save, lib=library)
+
+
+def _full_precision(like: Tensor) -> torch.autocast:
+    """Keeps autocast away from the matrix products of a derivative."""
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+
+
+class _Eager(torch.autograd.Function):
+    """The registered backward, at less than half its overhead."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Operator, *inputs: Any) -> Pair:
+        outputs = op.kernel(*inputs)
+        ctx.op = op
+        op.save(ctx, inputs, outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *ctx.op.gradients(ctx, grads, ctx.needs_input_grad[1:])
+
+
+class _Transformed(torch.autograd.Function):
+    """Forward mode and torch.func, which a registered backward alone would answer with zeros."""
+
+    @staticmethod
+    def forward(op: Operator, *inputs: Any) -> Pair:
+        return op.kernel(*inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
+        ctx.op = inputs[0]
+        ctx.op.save(ctx, inputs[1:], output)
+        ctx.save_for_forward(*ctx.op.keep(inputs[1:], output))
+
+    backward = staticmethod(_Eager.backward)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        kept = ctx.saved_tensors
+        with _full_precision(kept[0]):
+            return ctx.op.jvp(kept, tangents[1:-1])
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, op: Operator, *inputs: Any) -> Any:
+        return op.vmap(info, in_dims[1:], *inputs)

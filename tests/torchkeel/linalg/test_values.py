@@ -1,0 +1,212 @@
+"""What the linear algebra ops compute, on each path of each device."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from linalg_cases import (
+    check_all,
+    check_cholesky,
+    check_eigenvalues,
+    check_eigh,
+    check_solve,
+    each_dtype,
+    each_use,
+    largest,
+    orders,
+    positive,
+    with_spectrum,
+)
+from tensors import LAYOUTS, poison
+from torchkeel import linalg
+
+
+@each_dtype
+def test_random_matrices(device, dtype):
+    for n in orders(device):
+        general = torch.randn(37, n, n, dtype=dtype, device=device)
+        b = torch.randn(37, n, 3, dtype=dtype, device=device)
+        symmetric, definite = general + general.mT, positive(37, n=n, device=device, dtype=dtype)
+        poison(general)
+        check_eigh(symmetric, *linalg.eigh(symmetric))
+        check_eigenvalues(symmetric, linalg.eigvalsh(symmetric))
+        poison(general)
+        check_cholesky(definite, linalg.cholesky(definite))
+        poison(b)
+        check_solve(general, b, linalg.solve(general, b))
+        check_all(definite[0])
+
+
+def hard_spectra(n, dtype):
+    limits, ramp = torch.finfo(dtype), torch.linspace(0, 1, n, dtype=torch.float64)
+    noise = torch.randn(n, n, dtype=torch.float64)
+    noise, neighbours = noise + noise.T, torch.ones(n - 1).diag(1) + torch.ones(n - 1).diag(-1)
+    graded = [noise * grade * grade[:, None] for grade in (1e-4**ramp, limits.tiny ** (ramp / 2))]
+    return [
+        noise * 0,
+        torch.eye(n),
+        torch.ones(n, n),
+        torch.eye(n).flip(0),
+        ramp.flip(0).diag(),
+        neighbours,
+        neighbours + (ramp - 0.5).abs().diag() * n,  # Wilkinson's, whose values come in close pairs
+        neighbours * limits.eps + torch.eye(n),
+        neighbours * limits.tiny**0.5 + (ramp == 0).diag(),
+        with_spectrum(torch.ones(n)),
+        with_spectrum((ramp * 2).round() - 1),
+        with_spectrum(1 + ramp * 10 * limits.eps),
+        with_spectrum(limits.eps**ramp),
+        *graded,
+        *(matrix.flip(0, 1) for matrix in graded),
+        *(matrix.roll((n // 2, n // 2), (0, 1)) for matrix in graded),
+        noise * (limits.max / 8 / n),
+        noise * (limits.tiny * 8),
+    ]
+
+
+@each_dtype
+def test_repeated_eigenvalues_and_extreme_scales(device, dtype):
+    for n in [2, 3, 4, 11, *largest(device)]:
+        a = torch.stack([matrix.to(device, dtype) for matrix in hard_spectra(n, dtype)])
+        check_eigh(a, *linalg.eigh(a))
+        check_eigenvalues(a, linalg.eigvalsh(a))
+
+
+@each_dtype
+def test_sparse_matrices_whose_entries_span_the_whole_range(device, dtype):
+    for n, batch in [(3, 3000), (6, 2000), (20, 200)]:
+        span = torch.finfo(dtype).tiny ** torch.rand(batch, 1, 1, dtype=torch.float64)
+        a = torch.randn(batch, n, n) * span ** torch.rand(batch, n, n).sub(0.4)
+        a = (a * (torch.rand(batch, n, n) < torch.rand(batch, 1, 1) + 0.1)).to(device, dtype)
+        a = a.tril() + a.tril(-1).mT
+        check_eigh(a, *linalg.eigh(a))
+
+
+def test_a_small_block_beside_a_large_one_keeps_its_digits(device):
+    small, large = positive(n=4, dtype=torch.float32), positive(n=3, dtype=torch.float32)
+    values = linalg.eigvalsh(torch.block_diag(large * 1e10, small * 1e-8).to(device))
+    torch.testing.assert_close(values[:4].cpu() * 1e8, torch.linalg.eigvalsh(small))
+
+
+@each_dtype
+def test_badly_scaled_factors_and_systems(device, dtype):
+    for n in [5, *largest(device)]:
+        scale = 10 ** torch.empty(9, n, 1, dtype=dtype, device=device).uniform_(-8, 8)
+        a = positive(9, n=n, device=device, dtype=dtype) * (scale * scale.mT)
+        check_cholesky(a, linalg.cholesky(a))
+        a, b = a.flip(-1), torch.randn_like(scale)
+        check_solve(a, b, linalg.solve(a, b))
+
+
+def test_a_permutation_is_solved_exactly(device):
+    for n in orders(device):
+        a = torch.stack([torch.eye(n)[torch.randperm(n)] for _ in range(20)]).to(device)
+        assert torch.equal(linalg.solve(a, torch.eye(n, device=device)[None]), a.mT)
+
+
+@pytest.mark.parametrize("sides", [24, 25, 32, 33, 1001])
+def test_many_right_sides(device, sides):
+    for n in [3, *largest(device)]:
+        a, b = (torch.randn(3, n, k, dtype=torch.float64, device=device) for k in (n, sides))
+        poison(b)
+        check_solve(a, b, linalg.solve(a, b))
+
+
+def test_only_the_named_triangle_is_read(device):
+    for n in [4, *largest(device)]:
+        a = positive(5, n=n, device=device)
+        lower = a + torch.full_like(a, torch.nan).triu(1)
+        for matrix, uplo in [(lower, "L"), (lower.mT.contiguous(), "U"), (lower.mT, "u")]:
+            check_eigh(a, *linalg.eigh(matrix, uplo))
+            check_eigenvalues(a, linalg.eigvalsh(matrix, UPLO=uplo))
+        check_cholesky(a, linalg.cholesky(lower))
+        check_cholesky(a, linalg.cholesky(lower.mT.contiguous(), upper=True).mT)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_views_give_the_bits_of_fresh_copies(any_device, layout):
+    for n in [5, *largest(any_device)]:
+        a = positive(3, 2, n=n, device=any_device, dtype=torch.float32)
+        b = torch.randn(3, 2, n, 3, device=any_device)
+        views = layout(a), layout(b)
+        found, expected = (
+            (*linalg.eigh(a), linalg.cholesky(a), linalg.solve(a, b)) for a, b in (views, (a, b))
+        )
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
+        torch.testing.assert_close(views, (a, b), rtol=0, atol=0)
+        check_all(a[0, 0].expand(4, n, n))
+
+
+@each_use
+def test_an_item_does_not_depend_on_its_neighbours(device, use):
+    a = positive(300, n=9, device=device, dtype=torch.float32)
+    others = torch.cat([a[:1], positive(298, n=9, device=device, dtype=torch.float32), a[-1:]])
+    assert torch.equal(use(linalg, a)[-1], use(linalg, others)[-1])
+
+
+batches = st.lists(st.sampled_from([0, 1, 1, 2, 3, 3]), max_size=3)
+
+
+@given(batch=batches, data=st.data(), n=st.integers(0, 3), sides=st.integers(0, 3))
+def test_shapes_and_broadcasting_are_torchs(any_device, batch, data, n, sides):
+    def part():
+        kept = batch[data.draw(st.integers(0, len(batch))) :]
+        return [size if data.draw(st.booleans()) else 1 for size in kept]
+
+    a = positive(*part(), n=n, device=any_device)
+    calls = [(name, [a], {}) for name in ("eigvalsh", "cholesky_ex")]
+    for shape, left in [
+        ([*part(), n, sides], True),
+        ([*part(), sides, n], False),
+        ([n], True),
+        (a.shape[:-1], True),
+    ]:
+        b = torch.randn(shape, dtype=a.dtype, device=any_device)
+        if left or b.shape != a.shape[:-1]:
+            calls.append(("solve_ex", [a.flip(-1), b], {"left": left}))
+    for name, inputs, options in calls:
+        expected = getattr(torch.linalg, name)(*(t.cpu() for t in inputs), **options)
+        found = getattr(linalg, name)(*inputs, **options)
+        assert type(found) is type(expected)
+        torch.testing.assert_close(found, expected, check_device=False)
+    assert [t.shape for t in linalg.eigh(a)] == [a.shape[:-1], a.shape]
+
+
+@each_use
+def test_complex_input_goes_to_torch(any_device, use):
+    a = positive(3, n=4, device=any_device).to(torch.complex128)
+    assert torch.equal(use(linalg, a), use(torch.linalg, a))
+
+
+def test_a_batch_past_the_grid_limit(any_device):
+    a = torch.randn(70_000, 2, 2, device=any_device)
+    check_all(a @ a.mT + torch.eye(2, device=any_device))
+
+
+def test_offsets_past_32_bits(any_device):
+    # Pages that are never touched take no memory on the CPU.
+    storage = torch.empty(2**31 + 9, device=any_device)
+    a = storage.as_strided((3, 3, 3), (2**30, 3, 1))
+    check_all(a.copy_(positive(3, n=3)))
+
+
+@each_dtype
+def test_a_dirty_workspace(any_device, dtype):
+    for n in [*largest(any_device), *([200, 520] if any_device == "cuda" else [])]:
+        a = positive(3, n=n, device=any_device, dtype=dtype)
+        for size in (2**14, 2**18, 2**22):
+            poison(a.new_empty(size), copies=6)
+            check_all(a)
+            check_all(a[0])
+
+
+def test_a_batch_that_cusolver_gets_in_pieces(any_device):
+    if any_device != "cuda":
+        pytest.skip("cuSOLVER serves only CUDA")
+    a = torch.randn(2**14 + 3, 65, 65, device=any_device)
+    a = a @ a.mT + torch.eye(65, device=any_device)
+    check_all(a)
+    a[-2] = 0
+    for info in (linalg.cholesky_ex(a).info, linalg.solve_ex(a, a[..., 0]).info):
+        assert info.nonzero().tolist() == [[len(a) - 2]]

@@ -1,0 +1,135 @@
+"""The linear algebra ops under torch.compile, autocast, CUDA graphs, streams and threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+from linalg_cases import USES, each_use, largest, positive
+from torchkeel import linalg
+
+
+@pytest.fixture
+def cuda(any_device):
+    if any_device != "cuda":
+        pytest.skip("needs a GPU")
+    return any_device
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager", **options)
+
+
+def every_use(a):
+    return [use(linalg, a) for use in USES.values()]
+
+
+@pytest.mark.parametrize("name", ["eigh", "cholesky", "solve", "solve_checked"])
+def test_opcheck(any_device, name):
+    a = positive(2, n=3, device=any_device).requires_grad_()
+    b = torch.randn_like(a[..., :2]).requires_grad_()
+    inputs = {"eigh": (a, True), "cholesky": (a, 0), "solve": (a, b, 0)}.get(name, (a, b, 1))
+    op = getattr(torch.ops.torchkeel, f"linalg_{name}").default
+    assert set(torch.library.opcheck(op, inputs).values()) == {"SUCCESS"}
+
+
+def test_one_graph_serves_changing_sizes(any_device):
+    function = compiled(every_use, fullgraph=True, dynamic=True)
+    for stance, batch, n in [("default", 3, 5), ("fail_on_recompile", 9, 7)]:
+        a = positive(batch, n=n, device=any_device).requires_grad_()
+        with torch.compiler.set_stance(stance):
+            results = function(a), every_use(a)
+        found, expected = ((*out, *torch.autograd.grad(out, a, out)) for out in results)
+        torch.testing.assert_close(found, expected)
+
+
+def test_a_compiled_call_raises_what_an_eager_one_does(any_device):
+    with pytest.raises(torch.linalg.LinAlgError, match="Batch element 0"):
+        compiled(linalg.cholesky, fullgraph=True)(-positive(2, n=3, device=any_device))
+
+
+def test_forward_mode_through_a_compiled_call(any_device):
+    a = positive(n=3, device=any_device)
+
+    def tangent(module, a):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(module.cholesky(forward_ad.make_dual(a, a))).tangent
+
+    torch.testing.assert_close(compiled(partial(tangent, linalg))(a), tangent(torch.linalg, a))
+
+
+# Once the call has left the graph, dynamo tries the functions that it calls, and says so.
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_torch_func_inside_a_compiled_function(any_device):
+    a = positive(n=3, device=any_device)
+    found = compiled(torch.func.grad(lambda a: linalg.eigvalsh(a).square().sum()))(a)
+    torch.testing.assert_close(found, 2 * a)
+
+
+@each_use
+def test_the_meta_device_gives_shapes(use):
+    a = positive(2, n=3)
+    assert use(linalg, a.to("meta")).shape == use(linalg, a).shape
+
+
+@pytest.mark.parametrize("name", [name for name in USES if name != "eigh"])
+def test_autocast_costs_no_precision(any_device, name):
+    def step(a):
+        out = USES[name](linalg, a)
+        return out, *torch.autograd.grad(out, a, out)
+
+    a = positive(2, n=6, device=any_device, dtype=torch.float32).requires_grad_()
+    with torch.autocast(any_device, torch.bfloat16):
+        found = step(a)
+        assert USES[name](linalg, a.bfloat16()).dtype == torch.float32
+    torch.testing.assert_close(found, step(a), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("batch", "n"), [(50, 8), (50, 80), (1, 200)])
+def test_a_cuda_graph_replays_the_ex_forms(cuda, batch, n):
+    a = positive(batch, n=n, device=cuda, dtype=torch.float32)
+
+    def step():
+        return *linalg.cholesky_ex(a), *linalg.solve_ex(a, a[..., :2].cos())
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):  # a host sync would fail the capture
+        captured = step()
+        with pytest.raises(RuntimeError, match="which a CUDA graph can't capture"):
+            linalg.eigh(a)
+    a.copy_(positive(batch, n=n))
+    graph.replay()
+    torch.testing.assert_close(captured, step(), rtol=0, atol=0)
+    a[-1] = 0
+    graph.replay()
+    assert captured[1].tolist() == captured[3].tolist() == [0] * (batch - 1) + [1]
+
+
+@each_use
+@pytest.mark.parametrize("n", [8, 80])
+def test_a_side_stream_behind_a_delay(cuda, use, n):
+    a = positive(5, n=n, device=cuda)
+    expected, late = use(linalg, a), torch.zeros_like(a)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        found = use(linalg, late.copy_(a))
+    torch.cuda.synchronize()
+    torch.testing.assert_close(found, expected)
+
+
+def test_calls_from_many_new_threads(any_device):
+    def run(a):
+        with torch.Stream(any_device) if a.is_cuda else torch.no_grad():
+            return [out.cpu() for out in every_use(a)]
+
+    inputs = [positive(9, n=n, device=any_device) for n in largest(any_device)] * 8
+    expected = [[out.cpu() for out in every_use(a)] for a in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        torch.testing.assert_close(list(pool.map(run, inputs)), expected)
