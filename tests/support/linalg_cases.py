@@ -99,7 +99,7 @@ USES = {
     "eigvalsh": lambda module, a: module.eigvalsh(a, "U"),
     "cholesky": lambda module, a: module.cholesky(a),
     "cholesky_ex": lambda module, a: module.cholesky_ex(a, upper=True).L,
-    "solve": lambda module, a: module.solve(a.flip(-1), a[..., 0].cos()),
-    "solve_ex": lambda module, a: module.solve_ex(a.flip(-1), a[:1, :2].cos(), left=False).result,
+    "solve": lambda module, a: module.solve(a.flip(-1), a[..., 0] + 1),
+    "solve_ex": lambda module, a: module.solve_ex(a.flip(-1), a[:1, :2] + 1, left=False).result,
 }
 each_use = pytest.mark.parametrize("use", USES.values(), ids=USES)

@@ -8,6 +8,7 @@
 
 #include "cuda/linalg/large.h"
 #include "cuda/linalg/vendor.h"
+#include "gpu/linalg/conditioning.cuh"
 #include "gpu/linalg/staging.cuh"
 
 namespace torchkeel::cuda {
@@ -70,7 +71,7 @@ T** pointers_to(T* first, int64_t batch, int64_t stride, const Context& context)
 }
 
 template <class T>
-void eigh_in_place(const linalg::EighProblem& p, T* a, const Context& context) {
+void eigh_in_place(const linalg::EighProblem& p, T* a, T* found, const Context& context) {
   // Both functions open with: handle, options, job, triangle, n, A's type, A, its pitch, the
   // values' type, the values, and the type to compute in.
   constexpr Vendor<Handle, Handle, int, int, int64_t, cudaDataType, T*, int64_t, cudaDataType, T*,
@@ -86,7 +87,7 @@ void eigh_in_place(const linalg::EighProblem& p, T* a, const Context& context) {
   Workspace workspace(context);
   for (int64_t first = 0; first < p.batch; first += piece) {
     const int64_t count = lesser(piece, p.batch - first);
-    T *matrices = a + first * n * n, *values = static_cast<T*>(p.values) + first * n;
+    T *matrices = a + first * n * n, *values = found + first * n;
     size_t bytes = 0, host_bytes = 0;
     measure(solver.handle(), solver.options(), job, kLowerTriangle, n, type, matrices, n, type,
             values, type, &bytes, &host_bytes, count);
@@ -94,6 +95,33 @@ void eigh_in_place(const linalg::EighProblem& p, T* a, const Context& context) {
     decompose(solver.handle(), solver.options(), job, kLowerTriangle, n, type, matrices, n, type,
               values, type, workspace.zeroed(bytes), bytes, host.data(), host_bytes, p.info + first,
               count);
+  }
+}
+
+// Orders the vectors, and takes one Newton step, V (3 I - V'V) / 2, which squares what they lack in
+// orthogonality and turns none of them out of its cluster of eigenvalues.
+template <class T>
+void polish(const linalg::EighProblem& p, const int* places, const Context& context) {
+  // Each matrix is given as its address, its pitch, and the step to the next item's.
+  constexpr Vendor<Handle, int, int, int, int, int, const T*, T*, int, int64_t, T*, int, int64_t,
+                   const T*, T*, int, int64_t, int>
+      gemm{by_type<T>("cublasSgemmStridedBatched", "cublasDgemmStridedBatched")};
+  const int64_t n = p.n, entries = n * n, piece = lesser(piece_size(entries), p.batch);
+  T *ordered = context.allocator.get<T>(2 * piece * entries), *gram = ordered + piece * entries;
+  const HandleLease blas(HandleLease::kBlas, context);
+  for (int64_t first = 0; first < p.batch; first += piece) {
+    const int64_t count = lesser(piece, p.batch - first);
+    T* vectors = static_cast<T*>(p.vectors) + first * entries;
+    auto multiply = [&](int form, T* right, T* product) {
+      const T one = 1, zero = 0;
+      gemm(blas.handle(), form, kNotTransposed, n, n, n, &one, ordered, n, entries, right, n,
+           entries, &zero, product, n, entries, count);
+    };
+    gpu::for_each(count * entries, context,
+                  gpu::PlaceVector<T>{vectors, ordered, n, places + first * n});
+    multiply(kTransposed, ordered, gram);
+    gpu::for_each(count * entries, context, gpu::NewtonFactor<T>{gram, n, p.info + first});
+    multiply(kNotTransposed, gram, vectors);
   }
 }
 
@@ -172,14 +200,15 @@ void LargeLinalg<T>::run(const linalg::EighProblem& p, const gpu::Context& conte
   large::check_entries(p.n, p.n);
   const int64_t entries = p.n * p.n;
   T* a = p.vectors ? static_cast<T*>(p.vectors) : context.allocator.get<T>(p.batch * entries);
-  int* exponents = context.allocator.get<int>(p.batch);
+  T* found = context.allocator.get<T>(p.batch * p.n);
+  int *exponents = context.allocator.get<int>(p.batch * (p.n + 1)), *places = exponents + p.batch;
   large::copy(p, p.a, a, p.n, /*lower=*/true, context);
-  gpu::normalise_kernel<<<p.batch, 1024, 0, context.stream>>>(a, entries, exponents);
+  gpu::condition_kernel<<<p.batch, 1024, 0, context.stream>>>(a, p.n, exponents);
   gpu::check_launch();
   large::clear(p.info, p.batch * sizeof(*p.info), context);
-  large::eigh_in_place(p, a, context);
-  gpu::for_each(p.batch * p.n, context,
-                gpu::RestoreScale<T>{static_cast<T*>(p.values), p.n, exponents, p.info});
+  large::eigh_in_place(p, a, found, context);
+  gpu::for_each(p.batch * p.n, context, gpu::RestoreValue<T>{p, found, exponents, places});
+  if (p.vectors != nullptr) large::polish<T>(p, places, context);
 }
 
 template <class T>

@@ -12,7 +12,7 @@ namespace torchkeel::cuda {
 using VendorHandle = void*;
 
 // The values of the vendor's enumerations.
-inline constexpr int kLowerTriangle = 0, kNotTransposed = 0;
+inline constexpr int kLowerTriangle = 0, kNotTransposed = 0, kTransposed = 1;
 
 // Finds a function by its name, and loads its library if torch has not.
 void* find_vendor_function(const char* name);

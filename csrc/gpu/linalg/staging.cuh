@@ -1,8 +1,9 @@
 // What comes before and after a vendor's solver, which works in place on column-major matrices and
-// promises nothing for NaN, for extreme scales, or for the triangle that it was told to ignore.
+// promises nothing for NaN, or for the triangle that it was told to ignore.
 #pragma once
 
-#include "gpu/linalg/team.cuh"
+#include "common/linalg/problem.h"
+#include "gpu/runtime.h"
 
 namespace torchkeel::gpu {
 
@@ -71,44 +72,6 @@ struct CheckDiagonal {
       if (!(factors[item * n * n + j * (n + 1)] > 0)) code = j + 1;
     }
     info[item] = code;
-  }
-};
-
-// Brings each matrix's largest entry to about 1, and notes its exponent. A matrix that is not
-// finite becomes 0. A block takes one matrix.
-template <class T>
-__global__ void normalise_kernel(T* matrices, int64_t entries, int* exponents) {
-  __shared__ int highest;
-  T* matrix = matrices + blockIdx.x * entries;
-  if (threadIdx.x == 0) highest = 0;
-  __syncthreads();
-  int own = 0;
-  for (int64_t i = threadIdx.x; i < entries; i += blockDim.x) {
-    own = greater(own, OneLane<T>::exponent(matrix[i]));
-  }
-  atomicMax(&highest, own);
-  __syncthreads();
-  const linalg::Scaling<OneLane<T>> scaling(highest, 0);
-  for (int64_t i = threadIdx.x; i < entries; i += blockDim.x) {
-    matrix[i] = highest == linalg::Range<T>::kNotFinite ? 0 : scaling.apply(matrix[i]);
-  }
-  if (threadIdx.x == 0) exponents[blockIdx.x] = highest;
-}
-
-// For each eigenvalue: undoes normalise_kernel.
-template <class T>
-struct RestoreScale {
-  T* values;
-  int64_t n;
-  const int* exponents;
-  int32_t* info;
-
-  __device__ void operator()(int64_t index) const {
-    const int exponent = exponents[index / n];
-    values[index] = linalg::Scaling<OneLane<T>>(exponent, 0).undo(values[index]);
-    if (exponent == linalg::Range<T>::kNotFinite && index % n == 0) {
-      info[index / n] = linalg::EighProblem::kNotFinite;
-    }
   }
 };
 

@@ -8,6 +8,9 @@ import torch
 from linalg_cases import each_use, largest, positive
 from torchkeel import linalg
 
+# torch says this when a matrix product is the first thing that autograd's thread does.
+pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
+
 
 @each_use
 def test_gradients_are_torchs(any_device, use):

@@ -67,19 +67,32 @@ def hard_spectra(n, dtype):
 
 @each_dtype
 def test_repeated_eigenvalues_and_extreme_scales(device, dtype):
-    for n in [2, 3, 4, 11, *largest(device)]:
+    for n in [2, 3, 4, 11, *largest(device), *([128, 300] if device == "cuda" else [])]:
         a = torch.stack([matrix.to(device, dtype) for matrix in hard_spectra(n, dtype)])
         check_eigh(a, *linalg.eigh(a))
         check_eigenvalues(a, linalg.eigvalsh(a))
 
 
 @each_dtype
-def test_sparse_matrices_whose_entries_span_the_whole_range(device, dtype):
-    for n, batch in [(3, 3000), (6, 2000), (20, 200)]:
-        span = torch.finfo(dtype).tiny ** torch.rand(batch, 1, 1, dtype=torch.float64)
-        a = torch.randn(batch, n, n) * span ** torch.rand(batch, n, n).sub(0.4)
-        a = (a * (torch.rand(batch, n, n) < torch.rand(batch, 1, 1) + 0.1)).to(device, dtype)
-        a = a.tril() + a.tril(-1).mT
+@pytest.mark.parametrize("kind", ["sparse", "graded", "shuffled", "constant"])
+def test_random_matrices_that_invite_underflow(device, dtype, kind):
+    sizes = [(3, 1000), (6, 1000), (20, 100)]
+    for n, batch in sizes + (
+        [(64, 200), (65, 200), (128, 200), (200, 100)] if device == "cuda" else []
+    ):
+        with torch.device(device):
+            share = torch.rand(batch, 1, 1, dtype=torch.float64)
+            span, noise = torch.finfo(dtype).tiny ** share, torch.randn(batch, n, n)
+            if kind == "sparse":
+                kept = torch.rand(batch, n, n) < torch.rand(batch, 1, 1) ** 3 + 1 / n
+                a = noise * span ** (torch.rand(batch, n, n) - 0.4) * kept
+            elif kind == "constant":
+                a = share.expand(batch, n, n)
+            else:
+                depth = torch.linspace(0, 1, n) if kind == "graded" else torch.rand(batch, 1, n)
+                grade = span ** (depth / 2)
+                a = noise * grade * grade.mT
+        a = (a.tril() + a.tril(-1).mT).to(dtype)
         check_eigh(a, *linalg.eigh(a))
 
 

@@ -10,6 +10,9 @@ from torch.autograd import forward_ad
 from linalg_cases import USES, each_use, largest, positive
 from torchkeel import linalg
 
+# torch says this when a matrix product is the first thing that a thread does.
+pytestmark = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
+
 
 @pytest.fixture
 def cuda(any_device):
