@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .. import _dispatch
 from .operator import Pair
 from .ops import SOLVE
 
@@ -19,7 +20,7 @@ def matrices(op: str, name: str, value: Tensor) -> Tensor:
         raise TypeError(f"linalg.{op}: {name} must be a tensor, found {type(value).__name__}.")
     if value.dtype in _KERNEL_DTYPES or not value.is_floating_point():
         return value
-    return value.float() if torch.is_autocast_enabled("cuda" if value.is_cuda else "cpu") else value
+    return value.float() if _dispatch.autocasts(value) else value
 
 
 def goes_to_torch(op: str, a: Tensor) -> bool:

@@ -21,6 +21,8 @@ PRELUDE = """
         def other_ops(device):
             x, w = torch.ones(2, 3, device=device), torch.ones(1, 3, 1, device=device)
             assert torchkeel.grouped_mm(x, w, offs=torch.tensor([2], device=device)).sum() == 6
+            q = torch.ones(1, 4, 2, 64, device=device, dtype=torch.bfloat16)
+            assert torch.equal(torchkeel.flash_attn.flash_attn_func(q, q, q), q)
 """
 
 
