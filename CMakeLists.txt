@@ -4,7 +4,9 @@ project(torchkeel LANGUAGES CXX)
 
 find_package(Keel CONFIG REQUIRED PATHS "${PROJECT_SOURCE_DIR}/cmake" NO_DEFAULT_PATH)
 
-set(bindings csrc/ops/attention.cpp csrc/ops/grouped.cpp csrc/ops/path.cpp)
+include(csrc/linalg.cmake)
+
+set(bindings csrc/ops/attention.cpp csrc/ops/grouped.cpp csrc/ops/linalg.cpp csrc/ops/path.cpp)
 
 if(KEEL_BACKEND STREQUAL "cuda")
   keel_add_library(ops BACKEND cuda TORCH_MIN 2.10 CATALOGUE csrc/kernels.toml USES cutlass

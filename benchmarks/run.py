@@ -12,6 +12,7 @@ from typing import Any
 
 import attention
 import grouped
+import linalg
 import torch
 from case import OURS, Case
 from timing import race
@@ -65,7 +66,7 @@ def main() -> None:
     device = arguments.device
     chosen = [
         case
-        for case in (*grouped.cases(), *attention.cases())
+        for case in (*grouped.cases(), *attention.cases(), *linalg.cases())
         if case.device == device and case.id.startswith(tuple(arguments.rows))
     ]
     if not chosen:

@@ -1,5 +1,8 @@
 """PyTorch kernels that are built once and run on every torch release."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import flash_attn, transformers
 from ._native import UnsupportedError
 from ._version import __version__
@@ -12,5 +15,16 @@ __all__ = [
     "grouped_bmm",
     "grouped_mm",
     "grouped_outer",
+    "linalg",
     "transformers",
 ]
+
+if TYPE_CHECKING:
+    from . import linalg
+else:
+
+    def __getattr__(name):
+        """Imports `linalg` at first use."""
+        if name == "linalg":
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

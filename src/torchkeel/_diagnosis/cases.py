@@ -102,3 +102,7 @@ def cases(families: Collection[str]) -> Iterator[Case]:
     if "grouped_gemm" in families:
         yield from _grouped()
     yield from _attention(families)
+    if "linalg" in families:
+        from .._linalg import selftest_cases  # which imports Case from here
+
+        yield from selftest_cases.cases()
