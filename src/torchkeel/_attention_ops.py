@@ -26,7 +26,12 @@ _NO_CACHE_GRADIENT = "flash_attn_with_kvcache has no gradient. Train with flash_
 def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     outputs: tuple[Tensor, Tensor]
     if torch.compiler.is_compiling():
-        outputs = _FORWARD(*arguments)
+        transformed = _dispatch.is_transformed()
+        outputs = (
+            _dispatch.outside_the_graph(forward, *arguments)
+            if transformed
+            else _FORWARD(*arguments)
+        )
     elif _is_recorded(arguments[:_TENSORS]):
         outputs = _Attention.apply(*arguments)  # type: ignore[no-untyped-call]
     else:
@@ -57,6 +62,8 @@ def _is_recorded(arguments: tuple[Any, ...]) -> bool:
 
 
 def _kernel(op: Callable[..., Any], *arguments: Any) -> Any:
+    if torch.compiler.is_compiling():  # after a graph break, dynamo starts again in inner frames
+        return op(*arguments)
     try:
         with _dispatch.below_autograd():
             return op(*arguments)

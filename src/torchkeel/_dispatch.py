@@ -19,6 +19,11 @@ def is_transformed() -> bool:
     return getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0 or _transforms_active()
 
 
+def outside_the_graph(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For a transformed call under torch.compile: a registered operator would drop tangents."""
+    return torch.compiler.disable(function)(*arguments)  # type: ignore[no-untyped-call]
+
+
 def operator(name: str) -> Any:
     """The operator `torchkeel::<name>`. None only while `doctor` reports a library that failed."""
     return getattr(torch.ops.torchkeel, name).default if _native.LOADED else None

@@ -25,6 +25,9 @@ class _Bilinear:
 
     def __call__(self, left: Tensor, right: Tensor, offs: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
+            if _dispatch.is_transformed():
+                result: Tensor = _dispatch.outside_the_graph(self.__call__, left, right, offs)
+                return result
             return self.op(left, right, offs)
         if not (
             isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(offs, Tensor)

@@ -112,11 +112,9 @@ def _packed(
         if packing.q_rows is not None:
             whole = tensor.new_zeros(q.shape[0] * q.shape[1], *tensor.shape[1:])
             tensor = whole.index_copy(0, packing.q_rows, tensor)
-        return tensor.unflatten(0, q.shape[:2])
+        return tensor.reshape(*q.shape[:2], *tensor.shape[1:])
 
     inputs = gather(q, packing.q_rows), gather(k, packing.k_rows), gather(v, packing.k_rows)
-    lengths = packing.q_starts, packing.k_starts, q.shape[1], k.shape[1]
-    out, lse, _ = flash_attn_varlen_func(
-        *inputs, *lengths, dropout, return_attn_probs=True, **options
-    )
+    arguments = *inputs, packing.q_starts, packing.k_starts, q.shape[1], k.shape[1], dropout
+    out, lse, _ = flash_attn_varlen_func(*arguments, return_attn_probs=True, **options)
     return scatter(out), scatter(lse.T).mT

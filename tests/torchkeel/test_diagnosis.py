@@ -40,7 +40,7 @@ def test_selftest_covers_every_op_on_every_device(any_device):
     checks = json.loads(result.stdout)["checks"]
     assert [check for check in checks if check["error"]] == []
     ran = {check["op"].split(",")[0] for check in checks if check["device"].startswith(any_device)}
-    assert ran >= {"grouped_mm", "grouped_bmm", "grouped_outer"}
+    assert ran >= {"grouped_mm", "grouped_bmm", "grouped_outer", "flash_attn_func", "paged prefill"}
     assert ran >= {"linalg.eigh", "linalg.cholesky", "linalg.solve"}
 
 

@@ -54,8 +54,7 @@ class Operator:
         outputs: Pair
         if torch.compiler.is_compiling():
             if _dispatch.is_transformed():
-                # Leaves the graph: a registered operator drops tangents, and fails under `grad`.
-                outputs = torch.compiler.disable(self.__call__)(*inputs)  # type: ignore[no-untyped-call]
+                outputs = _dispatch.outside_the_graph(self.__call__, *inputs)
                 return outputs
             return (self.checked_op if self.checks(inputs[-1]) else self.op)(*inputs)
         if _dispatch.is_transformed():

@@ -7,6 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from attention_cases import Call, paginate, starts, with_gradients
+from cuda_graphs import capture
 from tensors import dtype_id
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
@@ -143,19 +144,18 @@ def test_per_sample_gradients():
     torch.testing.assert_close(found, *torch.autograd.grad(out.square().sum(), q))
 
 
-def test_forward_mode_is_refused():
-    q = torch.ones(1, 3, 1, 8)
+@pytest.mark.parametrize("compiles", [False, True])
+def test_forward_mode_is_refused(compiles):
+    def tangent(q):
+        return torch.func.jvp(lambda t: flash_attn_func(t, t, t), (q,), (q,))
+
+    torch.compiler.reset()
     with pytest.raises(NotImplementedError, match="jvp"):
-        torch.func.jvp(lambda t: flash_attn_func(t, t, t), (q,), (q,))
+        torch.compile(tangent, backend="aot_eager", disable=not compiles)(torch.ones(1, 3, 1, 8))
 
 
 def replays(step, change):
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step()
-    with torch.cuda.graph(graph, stream=stream):  # a host sync would fail the capture
-        captured = step()
+    graph, captured = capture(step)
     for _ in range(2):
         change()
         torch.manual_seed(1)

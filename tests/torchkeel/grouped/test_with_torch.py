@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from cuda_graphs import capture
 from grouped_cases import FORMS, MM
 from tensors import LAYOUTS, dtype_id
 
@@ -36,6 +37,19 @@ def test_one_graph_serves_changing_sizes(any_device, form):
             results = compiled(left, right, offs), form(left, right, offs)
         found, expected = ((out, *torch.autograd.grad(out, leaves, out)) for out in results)
         torch.testing.assert_close(found, expected)
+
+
+def test_transforms_under_compile(any_device):
+    x, w, offs = MM.inputs([3, 9], any_device)
+
+    def both(x):
+        def product(x):
+            return MM.op(x, w, offs=offs)
+
+        return torch.func.jvp(product, (x,), (x,)), torch.func.grad(lambda x: product(x).sum())(x)
+
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(both, backend="aot_eager")(x), both(x))
 
 
 @each_form
@@ -83,12 +97,7 @@ def test_cuda_graph_replays_with_new_offsets(gpu, form, dtype):
         out = form(left, right, offs)
         return out.detach(), *torch.autograd.grad(out, leaves, out.detach())
 
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step()
-    with torch.cuda.graph(graph, stream=stream):  # a host sync would fail the capture
-        captured = step()
+    graph, captured = capture(step)
     for _ in range(2):
         offs.copy_(torch.randint_like(offs, 11_000).sort().values)
         graph.replay()
