@@ -17,11 +17,6 @@ def build_conda(job: Job) -> list[Path]:
             f"{recipe} has no meta.yaml. Name the folder of the conda recipe as `recipe` "
             f"in [tool.keel.backends.{name}]."
         )
-    if " " in str(cache.root()):
-        raise InputError(
-            f"conda-build can't work under {cache.root()}, whose path has a space. "
-            "Set KEEL_CACHE to a folder without one."
-        )
     tools = toolchain.install("conda-build")
     variables = {
         "PATH": f"{tools / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",

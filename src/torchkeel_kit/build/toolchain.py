@@ -28,6 +28,11 @@ def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) 
             f"the pinned toolchains are for Linux on x86_64, and this is {platform.system()} on "
             f"{platform.machine()}. Use `pip wheel .`, which takes the machine's own compiler."
         )
+    if " " in str(cache.root()):
+        raise InputError(
+            f"conda-forge's compilers and build tools don't work under {cache.root()}, whose path "
+            "has a space. Set KEEL_CACHE to a folder without one."
+        )
     wanted = sorted({*pins().strings(name), *specs})
 
     def fill(prefix: Path) -> None:

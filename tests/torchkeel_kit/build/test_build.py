@@ -115,6 +115,13 @@ def test_an_unreachable_index_is_named_as_the_cause(tmp_path, capfd, monkeypatch
     assert "Check the network, and the package index" in last
 
 
+@pytest.mark.parametrize("kind", ["wheel", "conda"])
+def test_a_cache_that_the_compiler_cannot_use_is_refused(tmp_path, capfd, monkeypatch, kind):
+    monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "my cache"))
+    assert main(["build", str(REPOSITORY), "--format", kind, "--out", str(tmp_path)]) == 2
+    assert "has a space. Set KEEL_CACHE" in capfd.readouterr().err
+
+
 def test_a_full_disk_is_named_as_the_cause(tmp_path, capfd, monkeypatch):
     project = write_project(tmp_path, source="#error stands for a compiler that can't write")
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: types.SimpleNamespace(free=4096))
