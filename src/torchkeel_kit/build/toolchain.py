@@ -46,6 +46,15 @@ def compilers(backend: str) -> Path:
     return install(backend, pins().strings("cpu"))
 
 
+def link_flags(backend: str) -> str:
+    """Turns off the RPATH that conda-forge's gcc adds, by going back to gcc's built-in specs.
+
+    Clearing it afterwards leaves a gap as long as the cache's path, so machines would differ.
+    """
+    (specs,) = compilers(backend).glob(f"lib/gcc/{_HOST}/*/builtin.specs")
+    return f"-specs={specs} {os.environ.get('LDFLAGS', '')}".strip()
+
+
 def environment(backend: str) -> dict[str, str]:
     """The variables under which CMake builds `backend` for the manylinux tag."""
     prefix = compilers(backend)

@@ -29,7 +29,11 @@ def build_wheel(job: Job) -> list[Path]:
     # The folder is kept, so that the next build compiles only what changed.
     key = cache.key(project, job.receipt, variables["CXX"], resources.CMAKE)
     folder = cache.root() / "builds" / f"{name}-{key}"
-    settings = {"build-dir": str(folder), "cmake.define.KEEL_BACKEND": name}
+    settings = {
+        "build-dir": str(folder),
+        "cmake.define.KEEL_BACKEND": name,
+        "cmake.define.CMAKE_MODULE_LINKER_FLAGS": toolchain.link_flags(name),
+    }
     with cache.locked(folder):
         # Every sdist gives its files the same date, so the build could not tell what has changed.
         if (project / "PKG-INFO").exists():

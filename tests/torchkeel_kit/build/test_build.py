@@ -26,7 +26,10 @@ def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypa
     assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
     (wheel,) = (tmp_path / "dist").iterdir()
     assert wheel.name == "demo-1.2-py3-none-manylinux_2_28_x86_64.whl"
-    assert capfd.readouterr().out == f"{wheel}\n"
+    printed = capfd.readouterr()
+    assert printed.out == f"{wheel}\n"
+    # Such a path would leave a gap of its length, which depends on where the cache is.
+    assert "Removed runtime path" not in printed.err
 
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
