@@ -115,6 +115,21 @@ struct Simd {
     }
   }
 
+  // Lane i of the result is the sum of all lanes of rows[i]. Overwrites the rows.
+  template <int kBlock = 1>
+  TK_INLINE static Vec sum_each(Vec (&rows)[kLanes]) {
+    if constexpr (kBlock < kLanes) {
+      constexpr auto kAll = std::make_index_sequence<kLanes>{};
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; i += 2 * kBlock) {
+        rows[i] = blocks<kBlock, 0>(rows[i], rows[i + kBlock], kAll) +
+                  blocks<kBlock, kBlock>(rows[i], rows[i + kBlock], kAll);
+      }
+      return sum_each<kBlock * 2>(rows);
+    }
+    return rows[0];
+  }
+
   // Lane i of the result is lane kFrom[i] of a followed by b.
   template <int... kFrom>
   TK_INLINE static Vec shuffle(Vec a, Vec b) {

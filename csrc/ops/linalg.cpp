@@ -99,6 +99,7 @@ class Job {
       TORCH_ERROR_CODE_CHECK(aoti_torch_zero_(info.get()));
       return;
     }
+    if (check) lazy::linalg->require_waiting(launch_.context());
     (lazy::linalg.get()->*kernel)(p, launch_.context());
     bool failed = false;
     if (check) lazy::linalg->any_failed(p, launch_.context(), &failed);

@@ -25,6 +25,9 @@ struct Table {
   keel::lazy::Function<const EighProblem&, const Context&> eigh;
   keel::lazy::Function<const CholeskyProblem&, const Context&> cholesky;
   keel::lazy::Function<const SolveProblem&, const Context&> solve;
+  // Raises if the host can't wait for results now. It comes first, so a refused call queues
+  // nothing.
+  keel::lazy::Function<const Context&> require_waiting;
   // Waits for the problem's results, and says whether any `info` is not 0.
   keel::lazy::Function<const Problem&, const Context&, bool*> any_failed;
 };

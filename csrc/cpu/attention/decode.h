@@ -1,8 +1,9 @@
 // Decoding on the CPU, which is bound by memory.
 //
 // A task is one token and one split of its keys, for all heads. It takes kStep keys of each KV head
-// in turn, so it reads the cache in the order of memory, and each row once for its whole group of
-// query heads. With so few queries, it is the keys that lie along the lanes.
+// in turn, and reads each row once for its whole group of query heads. Rows are used where they
+// lie, and beside each a row of the next step is fetched, in the order of memory, so the bus never
+// idles.
 #pragma once
 
 #include <cmath>
@@ -14,13 +15,12 @@ namespace torchkeel::cpu {
 
 template <class Isa, class Real>
 class DecodeTask {
-  using Ops = MatrixOps<Isa, Real>;
   using Io = Rows<Isa, Real>;
   using S = Simd<Isa, Real>;
   using Math = VectorScores<Isa, Real>;
   using Vec = typename S::Vec;
   using Ints = typename S::Ints;
-  static constexpr int kLanes = S::kLanes;
+  static constexpr int kLanes = S::kLanes, kTileHeads = 4, kTileVectors = Isa::kTileVectors;
 
  public:
   static constexpr int kStep = 32;
@@ -34,38 +34,18 @@ class DecodeTask {
         queries_(arena.take<Real>(int64_t{p.heads} * stride_)),
         sums_(arena.take<Real>(int64_t{p.heads} * stride_)),
         softmax_(arena.take<Softmax>(p.heads)),
-        rows_(arena.take<Real>(kStep * stride_)),
-        keys_(arena.take<Real>(p.head_size * kStep)),
-        scores_(arena.take<Real>(int64_t{p.group()} * kStep)) {}
+        scores_(arena.take<Real>(kTileHeads * kStep)) {}
 
   // The tiling folds all heads into one token's rows.
   void run(const Work& w) const {
-    const int query = w.row / p_.heads, group = p_.group();
+    const int query = w.row / p_.heads;
     for (int head = 0; head < p_.heads; ++head) {
       Io::load(queries_ + head * stride_, p_.dtype, row_at(p_.q, w.s.q, query, head), p_.head_size);
       softmax_[head] = {Vec{}, -kInfinity<Real>};
     }
     std::memset(sums_, 0, sizeof(Real) * p_.heads * stride_);
 
-    Slot slots[2 * kStep];
-    for (int first = w.begin; first < w.end; first += kStep) {
-      const int count = lesser(kStep, w.end - first);
-      for (int i = 0; i < 2 * kStep; ++i)
-        slots[i] = p_.slot<Family::kDecode>(w.s, lesser(first + i, w.end - 1));
-      for (int kv_head = 0; kv_head < p_.kv_heads; ++kv_head) {
-        const int head = kv_head * group;
-        load(p_.k, slots, count, kv_head);
-        Ops::template transpose<true>(keys_, kStep, rows_, stride_, count, p_.head_size);
-        product({queries_ + head * stride_, stride_, 1, keys_, kStep, scores_, kStep, p_.head_size,
-                 false},
-                count);
-        for (int i = 0; i < group; ++i)
-          weigh(w, query, head + i, first, count, scores_ + i * kStep);
-        load(p_.v, slots, count, kv_head);
-        product({scores_, kStep, 1, rows_, stride_, sums_ + head * stride_, stride_, count, true},
-                p_.head_size);
-      }
-    }
+    Io::typed(p_.dtype, [&](auto type) { stream<decltype(type)>(w, query); });
 
     for (int head = 0; head < p_.heads; ++head) {
       Real sum = 0;
@@ -84,29 +64,119 @@ class DecodeTask {
     Real peak;
   };
 
-  // Converts one head's rows, and fetches those that come after them: the next head's, or the first
-  // head's of the next step.
-  void load(const Heads& tensor, const Slot* slots, int count, int head) const {
-    const bool last = head + 1 == p_.kv_heads;
-    for (int i = 0; i < count; ++i) {
-      const Slot next = slots[last ? kStep + i : i];
-      Io::prefetch(tensor.at(next.item, next.row, last ? 0 : head + 1),
-                   p_.head_size * size_of(p_.dtype));
-      Io::load(rows_ + i * stride_, p_.dtype, tensor.at(slots[i].item, slots[i].row, head),
-               p_.head_size);
+  // The rows of one tensor in one step, at head 0; and a walk over those of the next.
+  class Step {
+   public:
+    const char* rows[2 * kStep];
+
+    TK_INLINE Step(const AttentionProblem& p, const Heads& tensor, const Slot* slots)
+        : head_stride_(tensor.head),
+          heads_(p.kv_heads),
+          bytes_(p.head_size * size_of(p.dtype)),
+          heads_first_(tensor.head < tensor.row) {
+      for (int i = 0; i < 2 * kStep; ++i) rows[i] = tensor.at(slots[i].item, slots[i].row, 0);
+    }
+
+    TK_INLINE void fetch_one() {
+      if (row_ == kStep || head_ == heads_) return;
+      Io::prefetch(rows[kStep + row_] + head_ * head_stride_, bytes_);
+      if (heads_first_) {
+        if (++head_ == heads_) head_ = 0, ++row_;
+      } else if (++row_ == kStep) {
+        row_ = 0, ++head_;
+      }
+    }
+
+   private:
+    const int64_t head_stride_;
+    const int heads_, bytes_;
+    const bool heads_first_;
+    int row_ = 0, head_ = 0;
+  };
+
+  template <class T>
+  void stream(const Work& w, int query) const {
+    const int group = p_.group();
+    for (int first = w.begin; first < w.end; first += kStep) {
+      const int count = lesser(kStep, w.end - first);
+      Slot slots[2 * kStep];
+      for (int i = 0; i < 2 * kStep; ++i)
+        slots[i] = p_.slot<Family::kDecode>(w.s, lesser(first + i, w.end - 1));
+      Step keys(p_, p_.k, slots), values(p_, p_.v, slots);
+      for (int head = 0; head < p_.heads;) {
+        const int kv_head = head / group, left = group - head % group;
+        auto tile = [&](auto heads) {
+          constexpr int kHeads = decltype(heads)::value;
+          multiply<T, kHeads>(keys, kv_head * p_.k.head, count, queries_ + head * stride_);
+          for (int h = 0; h < kHeads; ++h)
+            weigh(w, query, head + h, first, count, scores_ + h * kStep);
+          accumulate<T, kHeads>(values, kv_head * p_.v.head, count, sums_ + head * stride_);
+          head += kHeads;
+        };
+        left >= kTileHeads ? tile(std::integral_constant<int, kTileHeads>{})
+                           : tile(std::integral_constant<int, 1>{});
+      }
     }
   }
 
-  void product(const typename Ops::Operands& whole, int cols) const {
-    Prefetcher<Isa> nothing;
-    for (int i = 0; i < p_.group(); i += Ops::kTileRows) {
-      for (int j = 0; j < cols; j += Ops::kTileCols) {
-        auto o = whole;
-        o.a += i * o.a_row, o.b += j, o.c += i * o.c_row + j;
-        Ops::multiply(o, lesser(Ops::kTileRows, p_.group() - i), lesser(Ops::kTileCols, cols - j),
-                      nothing);
+  // Each key's products are summed lane by lane. A transpose then adds up those of kLanes keys at
+  // once.
+  template <class T, int kHeads>
+  void multiply(Step& keys, int64_t offset, int count, const Real* queries) const {
+    const int size = p_.head_size, stride = stride_;
+    for (int first = 0; first < count; first += kLanes) {
+      Vec products[kHeads][kLanes];
+      for (int i = 0; i < kLanes; ++i) {
+        keys.fetch_one();
+        const T* key = reinterpret_cast<const T*>(keys.rows[first + i] + offset);
+        Vec sums[kHeads] = {};
+        auto add = [&](Vec part, int d) TK_INLINE_LAMBDA {
+#pragma GCC unroll 4
+          for (int h = 0; h < kHeads; ++h) sums[h] += part * S::load(queries + h * stride + d);
+        };
+        int d = 0;
+        for (; d + kLanes <= size; d += kLanes) add(S::load(key + d), d);
+        if (d < size) add(S::load(key + d, size - d), d);
+#pragma GCC unroll 4
+        for (int h = 0; h < kHeads; ++h) products[h][i] = sums[h];
       }
+      for (int h = 0; h < kHeads; ++h)
+        S::store(scores_ + h * kStep + first, S::sum_each(products[h]));
     }
+  }
+
+  template <class T, int kHeads>
+  void accumulate(Step& values, int64_t offset, int count, Real* sums) const {
+    constexpr int kWide = kTileVectors * kLanes;
+    const int size = p_.head_size, passes = size / kWide + ceil_div(size % kWide, kLanes);
+    int d = 0, due = 0;
+    auto pass = [&](auto vectors, auto load) TK_INLINE_LAMBDA {
+      constexpr int kVectors = decltype(vectors)::value;
+      Vec tile[kHeads * kVectors];
+#pragma GCC unroll 16
+      for (int t = 0; t < kHeads * kVectors; ++t)
+        tile[t] = S::load(sums + t / kVectors * stride_ + d + t % kVectors * kLanes);
+      for (int i = 0; i < count; ++i) {
+        if (++due == passes) values.fetch_one(), due = 0;
+        const T* value = reinterpret_cast<const T*>(values.rows[i] + offset) + d;
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          const Vec part = load(value + v * kLanes);
+#pragma GCC unroll 4
+          for (int h = 0; h < kHeads; ++h) tile[h * kVectors + v] += part * scores_[h * kStep + i];
+        }
+      }
+#pragma GCC unroll 16
+      for (int t = 0; t < kHeads * kVectors; ++t)
+        S::store(sums + t / kVectors * stride_ + d + t % kVectors * kLanes, tile[t]);
+      d += kVectors * kLanes;
+    };
+    while (d + kWide <= size)
+      pass(std::integral_constant<int, kTileVectors>{},
+           [](const T* from) { return S::load(from); });
+    while (d < size)
+      pass(std::integral_constant<int, 1>{},
+           [&](const T* from) { return S::load(from, size - d); });
   }
 
   void weigh(const Work& w, int query, int head, int first, int count, Real* x) const {
@@ -124,13 +194,15 @@ class DecodeTask {
       highest = Math::max(score, highest);
     }
     Softmax& softmax = softmax_[head];
-    Real peak = softmax.peak;
-    for (int lane = 0; lane < kLanes; ++lane) peak = greater(peak, highest[lane]);
-    if (peak > softmax.peak) {
-      const Real correction = std::exp2(softmax.peak - peak);
+    if (const Ints higher = highest > softmax.peak, none = {};
+        std::memcmp(&higher, &none, sizeof(none)) != 0) {
+      Real raised = softmax.peak;
+      for (int lane = 0; lane < kLanes; ++lane) raised = greater(raised, highest[lane]);
+      const Real correction = std::exp2(softmax.peak - raised);
       scale(sums_ + head * stride_, correction);
-      softmax = {softmax.sums * correction, peak};
+      softmax = {softmax.sums * correction, raised};
     }
+    const Real peak = softmax.peak;
     for (int j = 0; j < count; j += kLanes) {
       const Vec weights = Math::exp2(S::load(x + j) - (peak == -kInfinity<Real> ? 0 : peak));
       S::store(x + j, weights);
@@ -148,7 +220,7 @@ class DecodeTask {
   const int stride_;
   Real *const queries_, *const sums_;
   Softmax* const softmax_;
-  Real *const rows_, *const keys_, *const scores_;
+  Real* const scores_;
 };
 
 template <class Isa, class Real>

@@ -45,7 +45,7 @@ struct Rows {
     return (ceil_div(count * sizeof(Real), 64) | 1) * 64 / sizeof(Real);
   }
 
- private:
+  // Calls `f` with a value of the type that `dtype` stands for.
   template <class F>
   TK_INLINE static void typed(DType dtype, F f) {
     if constexpr (std::is_same_v<Real, float>) {

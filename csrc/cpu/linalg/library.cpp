@@ -50,6 +50,8 @@ void run(const typename Algorithm::Problem& p, const Context& context) {
   (p.dtype == DType::kFp32 ? choose<Algorithm, fp32> : choose<Algorithm, fp64>)(p, context);
 }
 
+void require_waiting(const Context&) {}
+
 void any_failed(const Problem& p, const Context&, bool* failed) {
   *failed = std::any_of(p.info, p.info + p.batch, [](int32_t code) { return code != 0; });
 }
@@ -59,7 +61,7 @@ void any_failed(const Problem& p, const Context&, bool* failed) {
 namespace lazy {
 using keel::lazy::entry;
 KEEL_LAZY_EXPORT(linalg, entry<run<Eigh>>, entry<run<Cholesky>>, entry<run<Solve>>,
-                 entry<any_failed>);
+                 entry<require_waiting>, entry<any_failed>);
 }  // namespace lazy
 
 }  // namespace torchkeel::linalg

@@ -50,12 +50,15 @@ struct RaiseIfFailed {
 
 }  // namespace
 
-void any_failed(const linalg::Problem& p, const gpu::Context& context, bool* failed) {
+void require_waiting(const gpu::Context& context) {
   cudaStreamCaptureStatus capture{};
   gpu::check(cudaStreamIsCapturing(context.stream, &capture), "reading the stream's state");
   KEEL_CHECK(capture == cudaStreamCaptureStatusNone,
              "linalg: checking for errors waits for the GPU, which a CUDA graph can't capture. "
              "cholesky_ex and solve_ex don't wait; keep the other ops outside the graph.");
+}
+
+void any_failed(const linalg::Problem& p, const gpu::Context& context, bool* failed) {
   const HostFlag flag;
   gpu::for_each(p.batch, context, RaiseIfFailed{p.info, flag.word()});
   gpu::check(cudaStreamSynchronize(context.stream), "waiting for a result");

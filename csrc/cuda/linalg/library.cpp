@@ -30,7 +30,7 @@ void run(const P& p, const Context& context) {
 namespace lazy {
 using keel::lazy::entry;
 KEEL_LAZY_EXPORT(linalg, entry<run<EighProblem>>, entry<run<CholeskyProblem>>,
-                 entry<run<SolveProblem>>, entry<cuda::any_failed>);
+                 entry<run<SolveProblem>>, entry<cuda::require_waiting>, entry<cuda::any_failed>);
 }  // namespace lazy
 
 }  // namespace torchkeel::linalg
