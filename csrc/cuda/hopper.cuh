@@ -41,13 +41,17 @@ struct RingPosition {
   }
 };
 
-// The barriers of a ring that one thread fills and `readers` warps drain.
-template <int kStages>
+// The barriers of a ring that one warp fills and `readers` warps drain. One lane arrives for its
+// warp, or with kEveryLane, each for itself. racecheck credits an arrival to that thread alone, so
+// whoever touches a stage with ordinary loads and stores must be one that arrives.
+template <int kStages, bool kEveryLane = false>
 struct Ring {
+  static constexpr int kArrivals = kEveryLane ? 32 : 1;
   Barrier filled[kStages], drained[kStages];
 
-  __device__ void init(int readers, int writers = 1) {
-    for (int i = 0; i < kStages; ++i) filled[i].init(writers), drained[i].init(readers);
+  __device__ void init(int readers) {
+    for (int i = 0; i < kStages; ++i)
+      filled[i].init(kArrivals), drained[i].init(readers * kArrivals);
   }
 
   __device__ void wait_drained(RingPosition<kStages> at) { drained[at.stage].wait(at.phase ^ 1); }
@@ -56,9 +60,24 @@ struct Ring {
   // Called by a whole warp.
   __device__ void release(RingPosition<kStages> at) {
     __syncwarp();
-    if (threadIdx.x % 32 == 0) drained[at.stage].arrive();
+    if (kEveryLane || threadIdx.x % 32 == 0) drained[at.stage].arrive();
   }
 };
+
+// A struct of ints in a ring's stage, read for the whole warp by the lane that arrives.
+template <class T>
+__device__ __forceinline__ T read_for_warp(const T& shared) {
+  int words[sizeof(T) / 4] = {};
+  if (threadIdx.x % 32 == 0) {
+#pragma unroll
+    for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = reinterpret_cast<const int*>(&shared)[i];
+  }
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = __shfl_sync(~0u, words[i], 0);
+  T value;
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
 
 template <class... Coordinates>
 __device__ __forceinline__ void load_box(const CUtensorMap& map, Barrier& barrier, void* to,

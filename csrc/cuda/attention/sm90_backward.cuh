@@ -25,7 +25,7 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
   typename Pipeline::Position next;
   for (RingPosition<1> own_at;; own_at.advance()) {
     shared.own_ring.wait_filled(own_at);
-    const Work w = shared.work;
+    const Work w = read_for_warp(shared.work);
     if (w.rows == 0) break;
     const Rows rows(launch, w, 16 * warp);
     WarpgroupSums<T, kHead> sums, value_sums;

@@ -42,7 +42,7 @@ __device__ __forceinline__ void consume_forward(const AttentionLaunch& launch, P
   typename Pipeline::Position next;
   for (RingPosition<1> own_at;; own_at.advance()) {
     shared.own_ring.wait_filled(own_at);
-    const Work w = shared.work;
+    const Work w = read_for_warp(shared.work);
     if (w.rows == 0) break;
     ForwardRows rows(launch.tiling, w, 16 * warp);
     WarpgroupSums<T, kHead> sums;

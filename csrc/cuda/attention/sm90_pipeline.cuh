@@ -37,7 +37,7 @@ struct Pipeline {
 
   char own[kOwnTensors][kOwnBytes], slots[kSlots][kSlotBytes];
   alignas(16) Statistics statistics[kSlots][kStatistics];  // they travel with the queries
-  Ring<kSlots> ring;
+  Ring<kSlots, kOwnsKeys> ring;
   Ring<1> own_ring;
   Ring<1> queue;
   // For the loaders, and for the consumers, with the owned rows. `rows` is 0 once work has run out.
@@ -114,7 +114,7 @@ struct Pipeline {
                                            const AttentionMaps& maps) {
     for (RingPosition<1> at;; at.advance()) {
       queue.wait_filled(at);
-      const Work w = queued;
+      const Work w = read_for_warp(queued);
       queue.release(at);
       own_ring.wait_drained(at);
       if (cute::elect_one_sync()) {
@@ -145,7 +145,7 @@ struct Pipeline {
     Position at{uint32_t(tensor), 0};
     for (RingPosition<1> queue_at;; queue_at.advance()) {
       queue.wait_filled(queue_at);
-      const Work w = queued;
+      const Work w = read_for_warp(queued);
       if (w.rows == 0) return;
       // The next work is drawn only near this one's end, so that blocks take it as they come free.
       constexpr int kLookAhead = 4;
@@ -202,6 +202,7 @@ struct Pipeline {
     const RaggedBox box(slot.row, rows, box_rows);
     const bool elected = cute::elect_one_sync();
     if (elected) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
+    if (kOwnsKeys && !elected) filled.arrive();
     for (int i = 0, row = 0; row < kStep; ++i, row += box_rows) {
       auto of_box = [i](int value) { return kPaged ? __shfl_sync(~0u, value, i) : value; };
       const int skip = of_box(box.skip), end = of_box(box.end), item = of_box(slot.item);

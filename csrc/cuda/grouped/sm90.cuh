@@ -133,7 +133,7 @@ __device__ __forceinline__ void consume(const CUtensorMap& c, int cols,
   WarpgroupSums<T, kCols> sums;
   while (true) {
     shared.ring.wait_filled(at);
-    const Tile tile = shared.tiles[at.stage];
+    const Tile tile = read_for_warp(shared.tiles[at.stage]);
     if (tile.rows == 0) break;
     if (tile.terms == 0 || tile.rows <= warp / 4 * 64) {
       for (int term = 0; term < greater(tile.terms, 1); term += kDepth, at.advance()) {
