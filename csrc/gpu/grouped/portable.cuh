@@ -12,9 +12,11 @@
 
 namespace torchkeel::gpu {
 
-template <int kTileRows, int kTileCols, int kTileDepth, int kSquaresDown, int kSquaresAcross>
+template <int kTileRows, int kTileCols, int kTileDepth, int kSquaresDown, int kSquaresAcross,
+          int kResidentBlocks>
 struct PortableShape {
   static constexpr int kRows = kTileRows, kCols = kTileCols, kDepth = kTileDepth;
+  static constexpr int kResident = kResidentBlocks;  // on a multiprocessor, which caps registers
   static constexpr int kDown = kSquaresDown, kAcross = kSquaresAcross;
   static constexpr int kThreadsAcross = kCols / 4 / kAcross;
   static constexpr int kThreads = kRows / 4 / kDown * kThreadsAcross;
@@ -30,16 +32,51 @@ class SliceLoader {
   static constexpr int kPassStep = kThreads / kQuadsAcross;
 
  public:
-  using Shared = Pack<Accumulator<T>, 4>[kDepth][kLines / 4 + 1];
+  // Four terms, and a gap that puts the writes of threads with different terms into different
+  // banks.
+  struct FourTerms {
+    Pack<Accumulator<T>, 4> at[4][kLines / 4], gap[32 / kDepth];
+  };
+  using Shared = FourTerms[kDepth / 4];
 
   __device__ SliceLoader(const void* data, int64_t stride, int lines)
       : stride_(stride),
         lines_(lines),
         aligned_(is_aligned_for<Quad>(data) && stride * sizeof(T) % alignof(Quad) == 0),
+        whole_(aligned_ && lines == kLines),
         next_(static_cast<const T*>(data) + slow() * stride + fast()) {}
 
   // Reads the next slice, of which `depth` terms exist.
   __device__ __forceinline__ void fetch(int depth) {
+    if (whole_ && depth == kDepth) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        held_[pass] = *reinterpret_cast<const Quad*>(next_ + pass * kPassStep * stride_);
+      }
+    } else {
+      fetch_part(depth);
+    }
+    next_ += kAlongDepth ? kDepth : kDepth * stride_;
+  }
+
+  __device__ __forceinline__ void stage(Shared& shared) const {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int at = slow() + pass * kPassStep;
+      Pack<Accumulator<T>, 4> wide;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) wide.at[i] = widen(held_[pass].at[i]);
+      if constexpr (kAlongDepth) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) shared[fast() / 4].at[i][at / 4].at[at % 4] = wide.at[i];
+      } else {
+        shared[at / 4].at[at % 4][fast() / 4] = wide;
+      }
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void fetch_part(int depth) {
     const int count = (kAlongDepth ? depth : lines_) - fast();
     const int limit = (kAlongDepth ? lines_ : depth) - slow();
 #pragma unroll
@@ -56,39 +93,21 @@ class SliceLoader {
         }
       }
     }
-    next_ += kAlongDepth ? kDepth : kDepth * stride_;
   }
 
-  __device__ __forceinline__ void stage(Shared& shared) const {
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int at = slow() + pass * kPassStep;
-      Pack<Accumulator<T>, 4> wide;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) wide.at[i] = widen(held_[pass].at[i]);
-      if constexpr (kAlongDepth) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) shared[fast() + i][at / 4].at[at % 4] = wide.at[i];
-      } else {
-        shared[at][fast() / 4] = wide;
-      }
-    }
-  }
-
- private:
   // This thread's place in a slice: along the dimension with stride 1, and along the other.
   __device__ static int fast() { return threadIdx.x % kQuadsAcross * 4; }
   __device__ static int slow() { return threadIdx.x / kQuadsAcross; }
 
   const int64_t stride_;
   const int lines_;
-  const bool aligned_;
+  const bool aligned_, whole_;
   const T* next_;
   Quad held_[kPasses];
 };
 
 template <class T, Layout kLayout, class Shape>
-__global__ void __launch_bounds__(Shape::kThreads)
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
     grouped_portable_kernel(const GroupedProblem p, const typename Shape::Grid grid) {
   using Sums = Pack<Accumulator<T>, 4>;
   constexpr bool kAlongA = kLayout != Layout::kAcrossAcross,
@@ -105,7 +124,10 @@ __global__ void __launch_bounds__(Shape::kThreads)
   if (!grid.template find<T, kLayout>(p, g)) return;
   LoaderA a(g.a.data, kAlongA ? g.a.row : g.a.col, g.m);
   LoaderB b(g.b.data, kAlongB ? g.b.col : g.b.row, g.n);
-  const int x = threadIdx.x % kThreadsAcross, y = threadIdx.x / kThreadsAcross;
+  // Four neighbouring threads make a square of 2 by 2. Each pair that reads the same 16 bytes then
+  // counts as one, which halves the time that a read of shared memory takes.
+  const int x = threadIdx.x / 2 % kThreadsAcross;
+  const int y = threadIdx.x / 2 / kThreadsAcross * 2 + threadIdx.x % 2;
 
   Sums sums[kDown * 4][kAcross] = {};
   a.fetch(lesser(g.k, kDepth));
@@ -119,16 +141,19 @@ __global__ void __launch_bounds__(Shape::kThreads)
       b.fetch(lesser(left - kDepth, kDepth));
     }
     const int depth = lesser(left, kDepth);
+    // A thin product skips the zeros past its depth. A wide one gains more from a longer run.
+    constexpr int kRun = kAcross > 1 ? kDepth : 8;
 #pragma unroll 1
-    for (int first = 0; first < depth; first += 8) {
+    for (int first = 0; first < (kRun == kDepth ? kDepth : depth); first += kRun) {
 #pragma unroll
-      for (int k = first; k < first + 8; ++k) {
+      for (int k = 0; k < kRun; ++k) {
         Sums row[kAcross];
 #pragma unroll
-        for (int j = 0; j < kAcross; ++j) row[j] = shared_b[k][x + j * kThreadsAcross];
+        for (int j = 0; j < kAcross; ++j)
+          row[j] = shared_b[first / 4 + k / 4].at[k % 4][x + j * kThreadsAcross];
 #pragma unroll
         for (int down = 0; down < kDown; ++down) {
-          const Sums column = shared_a[k][y + down * kThreadsDown];
+          const Sums column = shared_a[first / 4 + k / 4].at[k % 4][y + down * kThreadsDown];
 #pragma unroll
           for (int e = 0; e < 16 * kAcross; ++e) {
             const int i = e / (4 * kAcross), j = e / 4 % kAcross;
@@ -168,10 +193,11 @@ __global__ void __launch_bounds__(Shape::kThreads)
 
 template <class T>
 void grouped_portable(const GroupedProblem& p, const Context& context) {
-  using Wide = std::conditional_t<sizeof(T) == 8, PortableShape<64, 64, 16, 2, 1>,
-                                  PortableShape<64, 128, 16, 2, 2>>;
-  using Small = PortableShape<32, 32, 32, 1, 1>;
-  using Narrow = PortableShape<64, 16, 32, 1, 1>;
+  using Wide = std::conditional_t<sizeof(T) == 8, PortableShape<64, 64, 16, 2, 1, 3>,
+                                  PortableShape<64, 128, 16, 2, 2, 3>>;
+  constexpr int kSmallResident = sizeof(T) == 8 ? 6 : 12;
+  using Small = PortableShape<32, 32, 32, 1, 1, kSmallResident>;
+  using Narrow = PortableShape<64, 16, 32, 1, 1, kSmallResident>;
 
   // The padded area of a typical group, weighted by what a sum costs in each shape: a thread with
   // one square reads shared memory twice as often for each multiply-add.
