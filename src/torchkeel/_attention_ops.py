@@ -47,10 +47,23 @@ def with_cache(arguments: tuple[Any, ...], new: tuple[Any, ...] | None) -> tuple
         with torch.no_grad():
             outputs = op(*everything)
         return outputs
+    if new is not None:
+        _check_writable("k_cache", arguments[1])
+        _check_writable("v_cache", arguments[2])
     outputs = _without_gradient(_NO_CACHE_GRADIENT, op, everything)
     if new is not None and not arguments[1].is_inference():
         torch.autograd.graph.increment_version(arguments[1:3])
     return outputs
+
+
+def _check_writable(name: str, cache: Tensor) -> None:
+    if 0 in (strides := cache.stride()) and (0, True) in zip(
+        strides, (n > 1 for n in cache.shape), strict=True
+    ):
+        raise RuntimeError(
+            f"flash_attn_with_kvcache: {name} is an expanded view, in which new tokens would "
+            "overwrite each other. Clone it."
+        )
 
 
 def _is_recorded(arguments: tuple[Any, ...]) -> bool:
@@ -134,7 +147,7 @@ def _fake_gradients(*arguments: Tensor) -> tuple[Tensor, ...]:
 def _register(library: torch.library.Library) -> None:
     for name in ("forward", "backward", "decode", "append"):
         fake = _fake_gradients if name == "backward" else _fake_outputs
-        torch.library.register_fake(f"torchkeel::attention_{name}", fake, lib=library)
+        _dispatch.register_fake(library, f"attention_{name}", fake)
         _dispatch.register_fallback(library, f"attention_{name}")
     torch.library.register_autograd(
         _FORWARD, _Attention.backward, setup_context=_Attention.setup_context, lib=library

@@ -43,6 +43,19 @@ def _implement(library: Any, name: str, kernel: Callable[..., object], key: str)
     library.impl(name, kernel, key)
 
 
+def register_fake(library: torch.library.Library, name: str, fake: Callable[..., object]) -> None:
+    """One meta tensor among real ones also leads here, and must not get an unwritten output."""
+
+    def checked(*arguments: object) -> object:
+        devices = {str(value.device) for value in arguments if isinstance(value, torch.Tensor)}
+        if len(devices) > 1 and "meta" in devices:
+            listed = " and ".join(sorted(devices))
+            raise RuntimeError(f"{name}: found tensors on {listed}. Move them to one device.")
+        return fake(*arguments)
+
+    torch.library.register_fake(f"torchkeel::{name}", checked, lib=library)
+
+
 def register_fallback(library: torch.library.Library, name: str) -> None:
     """Makes a call on a device with no kernel say why it has none."""
     _implement(library, name, partial(_refuse, name), "CompositeExplicitAutograd")

@@ -70,7 +70,7 @@ class _Bilinear:
             ctx.save_for_backward(*inputs)
 
         name = f"torchkeel::{self.name}"
-        torch.library.register_fake(name, fake, lib=library)
+        _dispatch.register_fake(library, self.name, fake)
         torch.library.register_autograd(name, self.backward, setup_context=save, lib=library)
         _dispatch.register_autocast(library, self.name)
         _dispatch.register_fallback(library, self.name)

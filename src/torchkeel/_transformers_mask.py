@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -42,6 +42,11 @@ class Mask:
 
     # Models leave a mask of four dimensions as it is.
     ndim = 4
+
+    def _used_as_a_tensor(self, *_: object) -> NoReturn:
+        raise refuse("a model that computes with its mask, outside the attention interface")
+
+    __add__ = __radd__ = __getitem__ = _used_as_a_tensor
 
     def to(self, device: Any, **_: object) -> "Mask":
         real, starts = (None if t is None else t.to(device) for t in (self.real, self.starts))
@@ -83,6 +88,18 @@ class Mask:
         )
         q_rows, k_rows = (None if t.all() else t.flatten().nonzero()[:, 0] for t in (q_real, real))
         return Packing(q_starts, k_starts, q_rows, k_rows)
+
+    @cached_property
+    def trailing(self) -> Packing | None:
+        """The queries of padding on the right, which under a plain causal mask see every key."""
+        left, right = self.window
+        if self.real is None or self.starts is not None or right != 0 or 0 <= left < self.keys - 1:
+            return None
+        after = self.real[:, -self.queries :].flip(1).cumsum(1).flip(1) == 0
+        if not after.any():
+            return None
+        q_starts = torch.nn.functional.pad(after.sum(1).cumsum(0), (1, 0))
+        return replace(self.packing, q_starts=q_starts, q_rows=after.flatten().nonzero()[:, 0])
 
 
 def _rises_and_falls(real: Tensor) -> tuple[Tensor, Tensor]:

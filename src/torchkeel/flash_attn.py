@@ -12,6 +12,7 @@ of range on the CPU; and UnsupportedError for what this build or device lacks.
 """
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -146,6 +147,9 @@ def flash_attn_with_kvcache(
         q = q.to(k_cache.dtype)
         k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
     if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
+        if not isinstance(cache_seqlens, (int, torch.SymInt, Integral)):
+            found = type(cache_seqlens).__name__
+            raise TypeError(f"attention: cache_seqlens must be a tensor or an int, found {found}.")
         cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int64)
     cache = k_cache, v_cache, cache_seqlens, cache_batch_idx, cache_leftpad, block_table
     scoring = _scoring(softmax_scale, softcap, causal, window_size)

@@ -28,8 +28,10 @@ def register() -> None:
         raise ImportError(
             "torchkeel.transformers needs transformers 5. Run `pip install -U transformers`."
         ) from error
-    attentions.register("torchkeel", _attention)
-    masks.register("torchkeel", make_mask)
+    # Both choose their route by the values in a mask, which no graph can hold.
+    uncompiled: Any = torch.compiler.disable
+    attentions.register("torchkeel", uncompiled(_attention))
+    masks.register("torchkeel", uncompiled(make_mask))
 
 
 def _attention(
@@ -77,6 +79,9 @@ def _attention(
         out, lse = flash_attn_with_kvcache(q, k, v, **options)
     else:
         out, lse = _packed(q, k, v, mask.packing, dropout, options)
+        if not trains and mask.trailing:  # generation reads the last place, even if it is padding
+            rest = _packed(q, k, v, mask.trailing, 0.0, {**options, "window_size": (-1, -1)})
+            out, lse = out + rest[0], lse + rest[1]
 
     if s_aux is not None:  # a sink is one more key, whose value is 0
         out = (out * torch.sigmoid(lse.mT - s_aux)[..., None]).to(out.dtype)

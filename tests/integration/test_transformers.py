@@ -3,6 +3,8 @@
 These need transformers, so they stand apart from the tests that run beside each torch release.
 """
 
+import functools
+
 import pytest
 import torch
 import transformers
@@ -112,6 +114,12 @@ def test_generation(kind, padding, cache):
     close(*(model.generate(**batch(padding), **options).logits for model in pair(kind)))
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
+def test_generation_after_padding_on_the_right(kind):
+    models = pair(kind, sliding_window=64)
+    close(*(model.generate(**batch("right"), max_new_tokens=5) for model in models))
+
+
 def test_padding_between_tokens():
     inputs = batch("between")
     inputs["attention_mask"][:, -1] = inputs["attention_mask"][:, 0] = 1
@@ -162,6 +170,15 @@ def test_cross_attention(padding):
     close(*(model.generate(**inputs, max_new_tokens=3) for model in models))
 
 
+def test_a_compiled_model():
+    inputs, (ours, eager) = batch("left"), pair("llama")
+    real = inputs["attention_mask"].bool()
+    close(
+        torch.compile(ours, backend="aot_eager")(**inputs).logits[real],
+        eager(**inputs).logits[real],
+    )
+
+
 def test_attention_dropout_takes_effect():
     model, tokens = pair("llama", attention_dropout=0.5)[0], batch("none")["input_ids"]
     assert not torch.allclose(model(tokens).logits, model.train()(tokens).logits)
@@ -176,6 +193,8 @@ def test_what_it_cannot_honour_is_refused():
     ]:
         with pytest.raises(torchkeel.UnsupportedError, match=f"{what}.*eager"):
             model(tokens, **inputs)
+    with pytest.raises(torchkeel.UnsupportedError, match="outside the attention interface"):
+        pair("bloom")[0](tokens)
     embeddings = model.get_input_embeddings()(tokens)
     with pytest.raises(torchkeel.UnsupportedError, match="the mask rule or_masks"):
         transformers.masking_utils.create_causal_mask(
@@ -183,7 +202,6 @@ def test_what_it_cannot_honour_is_refused():
         )
 
 
-PUBLIC_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
     "The capital of France is",
     "Once upon a time, in a village by the sea, there lived",
@@ -191,20 +209,33 @@ PROMPTS = [
 ]
 
 
+@functools.cache
+def public_name():
+    """A mirror of the hub may lack the first choice."""
+    first = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        AutoConfig.from_pretrained(first)
+    except OSError:
+        return "distilbert/distilgpt2"
+    return first
+
+
 def public_model(attention):
     model = AutoModelForCausalLM.from_pretrained(
-        PUBLIC_MODEL, attn_implementation=attention, dtype=torch.float32
+        public_name(), attn_implementation=attention, dtype=torch.float32
     )
     return model.to(DEVICE)
 
 
 def prompts(side):
-    tokenizer = AutoTokenizer.from_pretrained(PUBLIC_MODEL, padding_side=side)
+    tokenizer = AutoTokenizer.from_pretrained(public_name(), padding_side=side)
+    tokenizer.pad_token = tokenizer.eos_token
     return tokenizer(PROMPTS, padding=True, return_tensors="pt").to(DEVICE)
 
 
-def test_a_public_model_generates_the_same_tokens():
-    inputs = prompts("left")
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_public_model_generates_the_same_tokens(side):
+    inputs = prompts(side)
     ours, eager = (
         public_model(name).generate(**inputs, max_new_tokens=20, do_sample=False)
         for name in ("torchkeel", "eager")
@@ -218,7 +249,7 @@ def test_a_public_model_fine_tunes_with_the_same_losses():
     labels = inputs.input_ids.masked_fill(inputs.attention_mask == 0, -100)
 
     def losses(attention):
-        model = public_model(attention).train()
+        model = public_model(attention)  # in eval mode, as the two would draw different dropout
         optimizer = torch.optim.SGD(model.parameters(), lr=5e-4)
         for _ in range(4):
             optimizer.zero_grad()

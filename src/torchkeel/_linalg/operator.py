@@ -103,9 +103,11 @@ class Operator:
         def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
             return self.gradients(ctx, grads, ctx.needs_input_grad)
 
-        for name in (f"torchkeel::{self.name}", f"torchkeel::{twin}"):
-            torch.library.register_fake(name, self.fake, lib=library)
-            torch.library.register_autograd(name, backward, setup_context=self.save, lib=library)
+        for name in (self.name, twin):
+            _dispatch.register_fake(library, name, self.fake)
+            torch.library.register_autograd(
+                f"torchkeel::{name}", backward, setup_context=self.save, lib=library
+            )
 
 
 def _full_precision(like: Tensor) -> torch.autocast:

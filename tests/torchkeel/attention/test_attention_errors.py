@@ -129,6 +129,7 @@ def test_an_argument_left_on_the_cpu_is_named(gpu, good):
 @pytest.mark.parametrize(
     ("good", "changes", "message"),
     [
+        (cached, {"cache_seqlens": 3.5}, "cache_seqlens must be a tensor or an int, found float"),
         (dense, {"k": None}, "k must be a tensor, found NoneType"),
         (dense, {"window_size": 5}, r"window_size must be \(left, right\), found 5"),
         (varlen, {"cu_seqlens_q": [0, 2, 5]}, "cu_seqlens_q must be a tensor, found list"),
@@ -137,6 +138,11 @@ def test_an_argument_left_on_the_cpu_is_named(gpu, good):
 def test_wrong_types(good, changes, message):
     with pytest.raises(TypeError, match=message):
         FUNCTIONS[good](**{**good(), **changes})
+
+
+def test_an_expanded_cache_is_not_written_to():
+    with pytest.raises(RuntimeError, match="v_cache is an expanded view"):
+        flash_attn_with_kvcache(**{**cached(), "v_cache": Z(1, 6, 2, 8).expand(3, -1, -1, -1)})
 
 
 def test_a_badly_packed_tensor():
