@@ -105,6 +105,25 @@ struct Pipeline {
   }
 
  private:
+  // Where streamed rows lie. With pages, each lane has a box of its own, and `next` is the lane
+  // whose box is loaded next.
+  struct Boxes {
+    RaggedBox rows{0, 0, 0};
+    int item, next;
+  };
+
+  // The 32 boxes from `first` on, which are a whole number of steps: a look-up for each step would
+  // make the loads fall behind. A box past the end repeats its step's first, which is finite, and
+  // is masked.
+  __device__ __forceinline__ static Boxes look_up(const AttentionProblem& p, const Work& w,
+                                                  int first, int box_rows) {
+    int offset = threadIdx.x % 32 * box_rows;
+    if (first + offset >= w.end) offset -= offset % kStep;
+    const int start = lesser(first + offset, w.end - 1);
+    const Slot slot = p.slot<Family::kPrefill>(w.s, start);
+    return {{slot.row, w.end - start, box_rows}, slot.item};
+  }
+
   template <bool kPaged>
   __device__ __forceinline__ void schedule(const AttentionLaunch& launch,
                                            const AttentionMaps& maps) {
@@ -167,26 +186,21 @@ struct Pipeline {
       int steps = ceil_div(greater(w.end - w.begin, 0), kStep) * group;
       if (steps <= kLookAhead) queue.release(queue_at);
       int first = w.begin, head = kOwnsKeys ? w.head * group : w.head / p.group();
-      // With pages, each lane looks one box up, a step ahead. Past the end it repeats the step's
-      // first box, which is finite, and is masked.
-      auto box_start = [&](int step) TK_INLINE_LAMBDA {
-        const int start = step + threadIdx.x % 32 * maps.box_rows;
-        return start < w.end ? start : lesser(step, w.end - 1);
-      };
-      Slot slot{}, next{};
-      if (kPaged && steps > 0) next = p.slot<Family::kPrefill>(w.s, box_start(first));
+      Boxes boxes{};
       while (steps > 0) {
-        const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
-        slot = kPaged ? next : Slot{extent.item, extent.begin + first};
-        if (kPaged) next = p.slot<Family::kPrefill>(w.s, box_start(first + kStep));
+        if constexpr (kPaged) {
+          if (boxes.next % 32 == 0) boxes = look_up(p, w, first, maps.box_rows);
+        } else {
+          const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
+          boxes = {{extent.begin + first, w.end - first, kStep}, extent.item};
+        }
         if (kOwnsKeys && tensor == 0) {
           load_statistics(launch, w, first, head, at);
         } else {
           ring.wait_drained(at);
         }
-        load_slot<kPaged>(maps.streamed[tensor], at, slot,
-                          w.end - (kPaged ? box_start(first) : first),
-                          kPaged ? maps.box_rows : kStep, head, ceil_div(p.head_size, 64));
+        load_slot<kPaged>(maps.streamed[tensor], at, boxes, kPaged ? maps.box_rows : kStep, head,
+                          ceil_div(p.head_size, 64));
         at.advance(), at.advance();
         if ((first += kStep) >= w.end) first = w.begin, ++head;
         if (--steps == kLookAhead) queue.release(queue_at);
@@ -209,27 +223,31 @@ struct Pipeline {
     __syncwarp();
   }
 
-  // With pages, lane i has the slot of box i, and the number of rows from there to the end.
   template <bool kPaged>
-  __device__ __forceinline__ void load_slot(const CUtensorMap& map, Position at, Slot slot,
-                                            int rows, int box_rows, int head, int chunks) {
+  __device__ __forceinline__ void load_slot(const CUtensorMap& map, Position at, Boxes& boxes,
+                                            int box_rows, int head, int chunks) {
     Barrier& filled = ring.filled[at.stage];
-    const RaggedBox box(slot.row, rows, box_rows);
     const bool elected = cute::elect_one_sync();
     if (elected) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
     if (kOwnsKeys && !elected) filled.arrive();
-    for (int i = 0, row = 0; row < kStep; ++i, row += box_rows) {
-      auto of_box = [i](int value) { return kPaged ? __shfl_sync(~0u, value, i) : value; };
-      const int skip = of_box(box.skip), end = of_box(box.end), item = of_box(slot.item);
-      if (elected) {
+    auto load_chunks = [&](int count) TK_INLINE_LAMBDA {
+      for (int row = 0; row < kStep; row += box_rows, ++boxes.next) {
+        auto of_box = [&](int x) { return kPaged ? __shfl_sync(~0u, x, boxes.next) : x; };
+        const int skip = of_box(boxes.rows.skip), end = of_box(boxes.rows.end),
+                  item = of_box(boxes.item);
+        if (elected) {
 #pragma unroll
-        for (int c = 0; c < kHead / 64; ++c) {
-          if (c >= chunks) break;
-          load_box(map, filled, slots[at.stage] + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
-                   skip, end, head, item);
+          for (int c = 0; c < kHead / 64; ++c) {
+            if (c >= count) break;
+            load_box(map, filled, slots[at.stage] + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
+                     skip, end, head, item);
+          }
         }
       }
-    }
+    };
+    // With small pages, a branch between the chunks of a box would make the loads fall behind.
+    const bool all = kPaged && (kHead == 64 || chunks == kHead / 64);
+    all ? load_chunks(kHead / 64) : load_chunks(chunks);
     __syncwarp();
   }
 };

@@ -136,7 +136,7 @@ def test_batch_prefill(device, data, dtype, heads, size, page_size):
     )
 
 
-@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("size", [64, 128, 192, 256])
 @pytest.mark.parametrize("page_size", [16, 40, 256, 3])
 def test_long_batch_prefill(gpu, size, page_size):
     pairs = [(900, 2001), (1, 700), (1300, 1300), (0, 5)]
