@@ -12,7 +12,8 @@ class Engine<Amx, float> {
   using Side = amx::Side;
 
  public:
-  static constexpr int kWidth = 32, kStep = 192, kAlign = 32;
+  static constexpr int kWidth = 32, kStep = 256, kAlign = 32;
+  static constexpr bool kOverlaps = true;
   using Panel = bf16*;
   struct Block {
     bf16 *plain, *transposed;
@@ -52,23 +53,16 @@ class Engine<Amx, float> {
 
   template <class F>
   TK_INLINE static void map(Weights to, const float* scores, int lane, int count, F f) {
-    // Two rows of 16 lanes become one row of a tile, with each lane's two values side by side.
-    const __m512i interleave =
-        _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6,
-                         21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
     to += lane / 16 * kWeightsPanel;
     auto weight = [&](int64_t i)
                       TK_INLINE_LAMBDA { return f(S::load(scores + i * kWidth + lane), i); };
-    auto put = [&](int64_t i, S::Vec even, S::Vec odd) TK_INLINE_LAMBDA {
-      const __m512i halves = (__m512i)_mm512_cvtne2ps_pbh(odd, even);
-      _mm512_store_si512(to + 16 * i, _mm512_permutexvar_epi16(interleave, halves));
-    };
     int64_t i = 0;
     for (; i + 1 < count; i += 2) {
       const S::Vec even = weight(i);
-      put(i, even, weight(i + 1));
+      put(to + 16 * i, even, weight(i + 1));
     }
-    for (; i < round_up(count, 32); i += 2) put(i, i < count ? weight(i) : S::Vec{}, S::Vec{});
+    for (; i < round_up(count, 32); i += 2)
+      put(to + 16 * i, i < count ? weight(i) : S::Vec{}, S::Vec{});
   }
 
   TK_INLINE static void adopt(Weights to, const float* scores, int lane, int count) {
@@ -83,6 +77,37 @@ class Engine<Amx, float> {
                            ahead_, pace_);
       amx::finish(scores + i * kWidth, kWidth);
     }
+  }
+
+  // `multiply` and `map` at once, with `f(score, vector)`: the vector unit takes each 32 rows while
+  // the tile unit computes the next. `count` is a multiple of kAlign. `scores` is working space.
+  template <class F>
+  TK_INLINE void multiply_and_map(Weights to, float* scores, Block block, int first, int count,
+                                  Panel panel, F f) {
+    int64_t mapped = 0;
+    auto row = [&](int64_t i) TK_INLINE_LAMBDA { return scores + (i & 63) * kWidth; };
+    auto map_up_to = [&](int64_t end) TK_INLINE_LAMBDA {
+      for (; mapped < end; mapped += 2) {
+#pragma GCC unroll 2
+        for (int v = 0; v < 2; ++v) {
+          const float* x = row(mapped) + 16 * v;
+          const S::Vec even = f(S::load(x), v);
+          put(to + v * kWeightsPanel + 16 * mapped, even, f(S::load(x + kWidth), v));
+        }
+      }
+    };
+    const int64_t size = amx::panel_size(head_);
+    const int share = 2 * ceil_div(16, padded_ / 32);  // of 32 rows, for each 32 terms
+    for (int i = 0; i < count; i += 32) {
+      amx::start(row(i), kWidth, false);
+      for (int64_t at = 0; at < size; at += amx::kTileElements) {
+        amx::add_terms<true>({block.plain + (first + i) / 16 * size + at, size}, {panel + at, size},
+                             32, ahead_, pace_);
+        map_up_to(lesser(mapped + share, i));
+      }
+      amx::finish(row(i), kWidth);
+    }
+    map_up_to(count);
   }
 
   TK_INLINE void accumulate(float* sums, Block block, int first, int count, Weights weights, int) {
@@ -103,6 +128,15 @@ class Engine<Amx, float> {
       return reinterpret_cast<const bf16*>(rows[i]);
     }
   };
+
+  // Two rows of 16 lanes become one row of a tile, with each lane's two values side by side.
+  TK_INLINE static void put(bf16* to, S::Vec even, S::Vec odd) {
+    const __m512i interleave =
+        _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6,
+                         21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+    const __m512i halves = (__m512i)_mm512_cvtne2ps_pbh(odd, even);
+    _mm512_store_si512(to, _mm512_permutexvar_epi16(interleave, halves));
+  }
 
   const int head_, padded_;
   RowFetcher<Amx> ahead_;

@@ -21,6 +21,8 @@ class Engine {
  public:
   // A step's scores fit in L1 beside a panel. Parts of a step start at a multiple of kAlign.
   static constexpr int kWidth = Ops::kTileCols, kStep = 96, kAlign = 1;
+  // Whether products run on a unit of their own, so that there is a `multiply_and_map`.
+  static constexpr bool kOverlaps = false;
   using Panel = Real*;
   using Block = Real*;
   using Weights = Real*;  // scores, as `accumulate` takes them

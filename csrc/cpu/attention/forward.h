@@ -11,7 +11,8 @@ namespace torchkeel::cpu {
 template <class Isa, class Real, Family kFamily>
 class ForwardTask : TiledTask<Isa, Real> {
   using Base = TiledTask<Isa, Real>;
-  using Base::engine_, Base::p_, Base::scoring_, Base::kLanes, Base::kWidth, Base::kStep;
+  using Base::engine_, Base::p_, Base::scoring_, Base::kLanes, Base::kVectors, Base::kWidth,
+      Base::kStep;
   using typename Base::Lanes, typename Base::Math, typename Base::Part, typename Base::S,
       typename Base::Vec, typename Base::Ints;
 
@@ -46,9 +47,10 @@ class ForwardTask : TiledTask<Isa, Real> {
     this->stream(w, streamed_, 2, locate, also, [&](const Part& part) {
       for (; loaded <= part.panel; ++loaded) this->load_own(w, queries_, loaded, p_.q, w.s.q);
       Real* sums = sums_ + part.panel * this->sums_size_;
-      engine_.multiply(scores_, streamed_[0], part.offset, part.count, queries_.at[part.panel],
-                       part.lanes);
-      for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(w, part, lane, sums);
+      if (!try_overlapped(part)) {
+        multiply(part, part.count);
+        for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(w, part, lane, sums);
+      }
       engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
     });
 
@@ -63,6 +65,45 @@ class ForwardTask : TiledTask<Isa, Real> {
   }
 
  private:
+  TK_INLINE void multiply(const Part& part, int count) {
+    engine_.multiply(scores_, streamed_[0], part.offset, count, queries_.at[part.panel],
+                     part.lanes);
+  }
+
+  // Makes a part's weights while its products are still being computed, and so from the peaks that
+  // are known beforehand. If the weights come out too large, the softmax is left as it was.
+  bool try_overlapped(const Part& part) {
+    if constexpr (Base::Products::kOverlaps) {
+      constexpr int kAlign = Base::Products::kAlign;
+      if (!scoring_.is_plain() || part.is_edge() || part.count % kAlign != 0) return false;
+      Lanes* const lanes = this->lanes_ + part.panel * kVectors;
+      Vec peak[kVectors], sum[kVectors] = {};
+      Ints fresh = {};
+      for (int v = 0; v < kVectors; ++v) peak[v] = lanes[v].a, fresh |= lanes[v].b == 0;
+      // A row that has seen no key yet starts from the peak of the first few.
+      if (S::any(fresh)) {
+        multiply(part, kAlign);
+        for (int v = 0; v < kVectors; ++v)
+          peak[v] = lanes[v].b == 0 ? highest(scores_ + v * kLanes, kAlign) : peak[v];
+      }
+      const Real factor = scoring_.factor;
+      engine_.multiply_and_map(weights_, scores_, streamed_[0], part.offset, part.count,
+                               queries_.at[part.panel], [&](Vec x, int v) TK_INLINE_LAMBDA {
+                                 const Vec weight = Math::exp2((x - peak[v]) * factor);
+                                 sum[v] += weight;
+                                 return weight;
+                               });
+      // What the slack lets a step add up to. A NaN fails too.
+      constexpr Real kMost = kStep << int(Math::kSlack);
+      for (int v = 0; v < kVectors; ++v) {
+        if (S::any(~(sum[v] <= kMost))) return false;
+      }
+      for (int v = 0; v < kVectors; ++v) lanes[v].a = peak[v], lanes[v].b += sum[v];
+      return true;
+    }
+    return false;
+  }
+
   // Turns one vector's column of products into weights, and brings its sums up to date with them.
   void weigh(const Work& w, const Part& part, int lane, Real* sums) const {
     Lanes& lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
