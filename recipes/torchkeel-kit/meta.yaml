@@ -23,6 +23,10 @@ requirements:
     - python >=3.10
     - auditwheel >=6.4
     - backports.zstd >=1
+    - filelock >=3.13
+    - jinja2 >=3.1
+    - junitparser >=4
+    - msgspec >=0.19
     - packaging >=24
     - py-rattler >=0.26
     - pyelftools >=0.31
