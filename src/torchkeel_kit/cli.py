@@ -4,8 +4,10 @@ import argparse
 import importlib
 import importlib.metadata
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 
+from . import children, masking, output
 from .errors import KeelError
 
 # A `command` module has `add_arguments(parser)` and `run(arguments) -> exit status`. Only the one
@@ -42,19 +44,30 @@ def _parser(called: str) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = _parser(words[0] if words else "").parse_args(words)
-    return reporting_errors(lambda: int(arguments.run(arguments)))
+    masking.learn(words)
+
+    def work() -> int:
+        arguments = _parser(words[0] if words else "").parse_args(words)
+        return int(arguments.run(arguments))
+
+    return reporting_errors(work)
 
 
 def reporting_errors(work: Callable[[], int]) -> int:
-    """The exit status of `work`. An error that it raises becomes one message."""
-    try:
-        return work()
-    except KeelError as error:
-        print(f"keel: error: {error}", file=sys.stderr)
-        return error.exit_status
-    except OSError as error:
-        print(f"keel: error: {error}. Check that path and its free space.", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    """The exit status of `work`, which is a whole program.
+
+    An error that it raises becomes one message. Secrets are masked in all that it and its children
+    print, and a signal that ends it ends them too.
+    """
+    with output.masked(), children.ended_on_signal():
+        try:
+            return work()
+        except KeelError as error:
+            print(f"keel: error: {error}", file=sys.stderr)
+            return error.exit_status
+        except OSError as error:
+            print(f"keel: error: {error}. Check that path and its free space.", file=sys.stderr)
+            return 2
+        except Exception:
+            traceback.print_exc()
+            return 1

@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .masking import mask
+
 
 def say(message: str) -> None:
-    print(f"keel: {message}", file=sys.stderr, flush=True)
+    print(f"keel: {mask(message)}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -6,16 +6,18 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from .masking import mask
+
 # Some text, and its rich style.
 Styled = tuple[str, str]
 
 
 def plain(text: str, keep: str = "") -> str:
-    """`text` with control characters, other than those in `keep`, written as escapes.
+    """`text` without secrets, and with control characters, but for those in `keep`, as escapes.
 
     The result is also valid in XML.
     """
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in mask(text))
 
 
 def line(*parts: str | Styled) -> None:

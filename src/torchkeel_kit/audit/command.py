@@ -1,19 +1,18 @@
 """`keel audit`: says on which torch releases an artifact loads, without running it."""
 
 import argparse
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import settings
+from .. import reports, settings
 from ..artifacts import reader
 from ..errors import InputError, KeelError
+from ..finding_codes import CODES
 from ..progress import say
 from ..terminal import plain
 from ..toml_file import suggest
 from . import report, rules
-from .findings import CODES
 from .subject import Subject
 
 
@@ -40,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     for code in arguments.waive:
         if code not in CODES:
             raise InputError(f"--waive: no finding has the code {code!r}. {suggest(code, CODES)}")
+    reports.check({"--report": arguments.report}, arguments.artifacts)
     project = settings.here()
     artifacts, unreadable = [], {}
     for path in arguments.artifacts:
@@ -53,14 +53,15 @@ def run(arguments: argparse.Namespace) -> int:
         subject = Subject(artifact, artifacts)
         waived = project.waive if project and project.owns(artifact.name) else ()
         results[subject] = rules.apply(subject, [*waived, *arguments.waive])
-    as_json = json.dumps(report.as_json(results, unreadable), indent=2)
-    if arguments.report:
-        arguments.report.parent.mkdir(parents=True, exist_ok=True)
-        arguments.report.write_text(f"{as_json}\n")
-    if arguments.json:
-        print(as_json)
-    else:
-        report.show(results)
+    as_json = reports.as_json(report.as_json(results, unreadable))
+    try:
+        if arguments.report:
+            reports.write(arguments.report, as_json)
+    finally:
+        if arguments.json:
+            print(as_json, end="", flush=True)
+        else:
+            report.show(results)
     if unreadable:
         return InputError.exit_status
     return int(any(finding.fails for findings in results.values() for finding in findings))

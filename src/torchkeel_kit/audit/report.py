@@ -7,8 +7,9 @@ from typing import Any
 
 from .. import releases, terminal
 from ..artifacts.model import Binary
+from ..finding_codes import ERROR
 from . import spans
-from .findings import ERROR, Finding
+from .findings import Finding
 from .loader import Verdict
 from .rules.platform import newest_versions
 from .subject import Subject

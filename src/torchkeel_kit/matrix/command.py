@@ -1,12 +1,11 @@
 """`keel matrix`: installs artifacts beside each torch release, and runs them there."""
 
 import argparse
-import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import releases, settings
+from .. import releases, reports, settings
 from ..artifacts import reader
 from ..artifacts.model import Artifact
 from ..errors import InputError
@@ -72,13 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     words = plan.parse_releases(arguments.torch)
     if not 0 < arguments.timeout < 10**7 or not arguments.disk_budget >= 0:
         raise InputError("--timeout must be from 1 to 9999999, and --disk-budget at least 0.")
-    for file in filter(None, (arguments.junit, arguments.report)):
-        # Now, so that a path that can't be written doesn't cost a whole run, and so that an
-        # interrupted run leaves no earlier results under this name.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("")
-        if file.is_file() and not file.is_symlink():
-            file.unlink()
+    reports.check({"--report": arguments.report, "--junit": arguments.junit}, arguments.artifacts)
     paths = {path.resolve(): path for path in arguments.artifacts}.values()
     artifacts = [reader.read(path) for path in paths]
     project = settings.here()
@@ -96,15 +89,17 @@ def run(arguments: argparse.Namespace) -> int:
         done = runner.run(job, test, sources, arguments.timeout)
         say(f"[{number}/{len(jobs)}] {', '.join(cell.status.value for cell in done)}")
         cells += done
-    if arguments.junit:
-        report.write_junit(arguments.junit, artifacts, cells)
-    as_json = json.dumps(report.as_json(artifacts, cells), indent=2)
-    if arguments.report:
-        arguments.report.write_text(f"{as_json}\n")
-    if arguments.json:
-        print(as_json)
-    else:
-        report.show(artifacts, cells)
+    as_json = reports.as_json(report.as_json(artifacts, cells))
+    try:
+        if arguments.report:
+            reports.write(arguments.report, as_json)
+        if arguments.junit:
+            reports.write(arguments.junit, report.as_junit(artifacts, cells))
+    finally:  # A full disk must not cost the results of a long run.
+        if arguments.json:
+            print(as_json, end="", flush=True)
+        else:
+            report.show(artifacts, cells)
     return _exit_status(cells, words)
 
 

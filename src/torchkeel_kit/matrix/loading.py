@@ -9,6 +9,7 @@ from typing import Any
 
 from ..artifacts import layout, sonames
 from ..artifacts.model import Artifact, Binary
+from ..masking import mask
 from . import isolation, process
 from .results import Status, Step, step_of
 from .setup import Environment
@@ -94,7 +95,7 @@ def load(
 
 
 def _step(library: Binary, result: dict[str, Any], prefix: Path) -> Step:
-    output, status = result["output"].replace(f"{prefix}/", ""), result["status"]
+    output, status = mask(result["output"])[-8192:].replace(f"{prefix}/", ""), result["status"]
     if borrowed := isolation.from_host(result["answer"], prefix):
         output, status = f"it loads only by taking {borrowed[0]} from the host", 1
     return step_of("load", library.path, process.Finished(status, output, result["seconds"]))

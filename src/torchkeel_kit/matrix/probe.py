@@ -45,7 +45,7 @@ def _in_child(work: Callable[[], object], seconds: int) -> dict[str, Any]:
             finally:
                 os._exit(status)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 16384))
         answer.seek(0)
         text = answer.read()
         return {

@@ -1,8 +1,6 @@
 """Runs a child that may crash, hang or leave children of its own."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -10,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import children
 from ..errors import KeelError
+from ..masking import mask
 
 _KEPT_OUTPUT = 32 << 10
 _SETUP_SECONDS = 3600
@@ -31,10 +31,6 @@ class Finished:
     seconds: float
 
 
-def _leave(number: int, frame: object) -> None:
-    raise SystemExit(128 + number)
-
-
 def run(
     command: Sequence[str | Path],
     *,
@@ -45,28 +41,26 @@ def run(
     started = time.monotonic()
     # A file, since a grandchild could hold a pipe open for ever.
     with tempfile.TemporaryFile() as log:
-        child = subprocess.Popen(
-            command,
-            env=variables,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        # The child has a session of its own, so a signal that ends keel would pass it by.
-        handler = signal.signal(signal.SIGTERM, _leave)
-        try:
-            status: int | None = child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-            signal.signal(signal.SIGTERM, handler)
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
-        return Finished(status, log.read().decode(errors="replace"), time.monotonic() - started)
+        with children.ended_afterwards():
+            child = subprocess.Popen(
+                command,
+                env=variables,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                # So that a test which signals its own process group doesn't hit keel.
+                start_new_session=True,
+            )
+            try:
+                status: int | None = child.wait(seconds)
+            except subprocess.TimeoutExpired:
+                status = None
+            took = time.monotonic() - started
+        child.poll()
+        # Masked before it is cut, since half an address can't be told from other text.
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 2 * _KEPT_OUTPUT))
+        return Finished(status, mask(log.read().decode(errors="replace"))[-_KEPT_OUTPUT:], took)
 
 
 def set_up(

@@ -1,9 +1,10 @@
 """The matrix's results as a grid, as JSON and as JUnit XML."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from io import BytesIO
 from typing import Any
-from xml.etree import ElementTree
+
+import junitparser
 
 from .. import releases, terminal
 from ..artifacts.model import Artifact
@@ -11,6 +12,7 @@ from .results import Cell, Status
 
 SCHEMA = 1
 
+_junit: Any = junitparser  # Few of its functions have annotations.
 _SHOWN = {
     Status.PASSED: ("passed", "green"),
     Status.LOADS: ("loads", "green"),
@@ -105,34 +107,27 @@ def _cell(cell: Cell) -> dict[str, Any]:
     }
 
 
-def write_junit(path: Path, artifacts: Sequence[Artifact], cells: Sequence[Cell]) -> None:
+def as_junit(artifacts: Sequence[Artifact], cells: Sequence[Cell]) -> str:
     """A suite for each artifact, and a case for each cell."""
-
-    def add(parent: ElementTree.Element, tag: str, **fields: object) -> ElementTree.Element:
-        texts = {name: terminal.plain(str(value)) for name, value in fields.items()}
-        return ElementTree.SubElement(parent, tag, texts)
-
-    root = ElementTree.Element("testsuites", name="keel matrix")
+    root = _junit.JUnitXml("keel matrix")
     for artifact, own in _by_artifact(artifacts, cells).items():
-        tags = [_junit_tag(cell.status) for cell in own]
-        counts = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-        totals = {name: tags.count(tag) for name, tag in counts.items()}
-        suite = add(root, "testsuite", name=artifact.path.name, tests=len(own), **totals)
-        properties = add(suite, "properties")
-        add(properties, "property", name="schema", value=SCHEMA)
-        add(properties, "property", name="sha256", value=artifact.sha256)
-        for cell, tag in zip(own, tags, strict=True):
-            seconds = f"{sum(step.seconds for step in cell.steps):.2f}"
-            case = add(suite, "testcase", classname=artifact.name, name=_place(cell), time=seconds)
-            if tag:
-                add(case, tag, type=cell.status.value, message=cell.reason)
-            log = "".join(f"{s.kind} {s.subject}: {s.status.value}\n{s.output}" for s in cell.steps)
-            add(case, "system-out").text = terminal.plain(log, keep="\n\t")
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+        suite = _junit.TestSuite(terminal.plain(artifact.path.name))
+        suite.add_property("schema", str(SCHEMA))
+        suite.add_property("sha256", artifact.sha256)
+        suite.add_testcases([_case(cell) for cell in own])
+        root.add_testsuite(suite)
+    written = BytesIO()
+    root.write(written, pretty=True)
+    return written.getvalue().decode()
 
 
-def _junit_tag(status: Status) -> str | None:
-    if status in (Status.PASSED, Status.LOADS):
-        return None
-    return "failure" if status.is_fault else "error" if status is Status.SETUP_ERROR else "skipped"
+def _case(cell: Cell) -> Any:
+    status, seconds = cell.status, round(sum(step.seconds for step in cell.steps), 2)
+    case = _junit.TestCase(*map(terminal.plain, (_place(cell), cell.artifact.name)), seconds)
+    if status not in (Status.PASSED, Status.LOADS):
+        other = _junit.Error if status is Status.SETUP_ERROR else _junit.Skipped
+        result = _junit.Failure if status.is_fault else other
+        case.result = [result(terminal.plain(cell.reason or ""), status.value)]
+    log = "".join(f"{s.kind} {s.subject}: {s.status.value}\n{s.output}" for s in cell.steps)
+    case.system_out = terminal.plain(log, keep="\n\t")
+    return case

@@ -3,16 +3,19 @@
 import argparse
 import sys
 
-from ..errors import KeelError
+from ..cli import reporting_errors
 from .record import record
 
 parser = argparse.ArgumentParser(prog="python -m torchkeel_kit.releases", description=__doc__)
 parser.add_argument("minors", nargs="+", metavar="MINOR", help="a minor release, such as 2.17")
 parser.add_argument("--python", help="the Python to pair it with (default: see docs/audit.md)")
-arguments = parser.parse_args()
-try:
+
+
+def main() -> int:
+    arguments = parser.parse_args()
     for minor in arguments.minors:
         record(minor, arguments.python)
-except KeelError as error:
-    print(f"keel: error: {error}", file=sys.stderr)
-    sys.exit(error.exit_status)
+    return 0
+
+
+sys.exit(reporting_errors(main))

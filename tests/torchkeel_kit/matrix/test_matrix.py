@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from shell import served
+
 from ..audit import builders as make
 from ..audit.builders import SHIM_2_10, SHIM_2_13, library, stable
 from ..audit.running import keel
@@ -128,7 +130,7 @@ def test_the_test_commands_result(command, expected):
     assert (status, statuses(cells)) == (1, [expected])
 
 
-HANG = "sleep 600 & echo $! > {project}/pid"
+HANG = "sleep 60 & echo $! > {project}/pid"
 
 
 def the_hung_child_ends():
@@ -147,10 +149,40 @@ def test_a_hung_test_is_stopped_with_its_children():
     assert (statuses(cells), the_hung_child_ends()) == (["timeout"], True)
 
 
-def test_terminating_keel_stops_the_test():
-    command = [sys.executable, "-m", "torchkeel_kit", "matrix", extension(), "--torch", "2.10"]
-    done = subprocess.run([*command, "--test", f"{HANG}; sleep 1; kill $PPID; wait"], check=False)
-    assert (done.returncode, the_hung_child_ends()) == (143, True)
+@pytest.mark.parametrize(("name", "status"), [("TERM", 143), ("HUP", 129)])
+def test_a_signal_to_keel_stops_the_test(name, status):
+    command = ["env", "--default-signal", sys.executable, "-m", "torchkeel_kit", "matrix"]
+    command += [extension(), "--torch", "2.10", "--test", f"{HANG}; kill -{name} $PPID; wait"]
+    assert (subprocess.run(command, check=False).returncode, the_hung_child_ends()) == (
+        status,
+        True,
+    )
+
+
+def test_a_daemon_of_the_test_ends_with_its_cell():
+    _, cells = matrix(extension(), "--test", f"setsid {HANG}; sleep .2")
+    assert (statuses(cells), the_hung_child_ends()) == (["passed"], True)
+
+
+def test_no_report_holds_a_secret(monkeypatch):
+    monkeypatch.setenv("MIRROR", "https://me:hunter2@example.org/t/hunter3/a?key=hunter4")
+    # The part of the output that is kept starts within the address.
+    test = "echo $MIRROR; head -c 32680 /dev/zero | tr '\\0' x; echo; echo $MIRROR; false"
+    files = ["--report", "matrix.json", "--junit", "junit.xml"]
+    result = keel("matrix", extension(), "--torch", "2.10", "--test", test, *files)
+    for text in (result.out, Path("matrix.json").read_text(), Path("junit.xml").read_text()):
+        assert ("****@example.org/t/****/a?key=****" in text, "hunter" in text) == (True, False)
+
+
+def test_a_channel_that_fails_does_not_show_its_password(tmp_path, monkeypatch):
+    with served(tmp_path) as server:
+        monkeypatch.setenv("KEEL_CONDA_CHANNEL", server.url.replace("//", "//me:hunter2@"))
+        files = ["--report", "matrix.json", "--junit", "junit.xml"]
+        result = keel("matrix", extension(), "--source", "conda-forge", *files)
+    assert (result.status, bool(server.requests)) == (2, True)
+    reports = [Path("matrix.json").read_text(), Path("junit.xml").read_text()]
+    for text in (result.out + result.err, *reports):
+        assert ("****@127.0.0.1" in text, "hunter2" in text) == (True, False)
 
 
 def test_an_import_can_fail_although_the_libraries_load():
