@@ -13,7 +13,7 @@ template <class Path>
 struct Device {
   int multiprocessors, shared_bytes;
   Path best;
-  bool launches_early;
+  bool launches_early, flushes_fp16 = false;
 };
 
 // `inspect(index)` is called for each GPU until it has returned once.
@@ -28,7 +28,7 @@ BackendContext make_context(int index, void* stream, Allocator allocator, Path c
   if (found == known.end()) found = known.emplace(index, inspect(index)).first;
   const Device<Path>& device = found->second;
   return {{static_cast<Stream>(stream), allocator, index, device.multiprocessors,
-           device.shared_bytes, device.launches_early},
+           device.shared_bytes, device.launches_early, device.flushes_fp16},
           lesser(device.best, cap)};
 }
 

@@ -2,6 +2,8 @@
 // spelling. With these, the kernels in gpu/ are one source for CUDA, HIP and SYCL.
 #pragma once
 
+#include <type_traits>
+
 #include "gpu/runtime.h"
 
 #if defined(KEEL_BACKEND_XPU)
@@ -25,14 +27,15 @@ __device__ __forceinline__ T* launch_memory() {
   return reinterpret_cast<T*>(block_memory);
 }
 
-template <class Kernel, class... Arguments>
-void launch_kernel(Kernel kernel, dim3 grid, dim3 block, int shared_bytes, const Context& context,
-                   const Arguments&... arguments) {
+// This form returns the launch's own status. HIP's last error may be anyone's in the process.
+template <class... Parameters>
+void launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, int shared_bytes,
+                   const Context& context, std::remove_const_t<Parameters>... arguments) {
   checked_blocks(grid.x, block.x);
-  // clang-format off
-  kernel<<<grid, block, shared_bytes, context.stream>>>(arguments...);
-  // clang-format on
-  check_launch();
+  void* addresses[] = {&arguments...};
+  check(TK_RUNTIME(LaunchKernel)(reinterpret_cast<const void*>(kernel), grid, block, addresses,
+                                 shared_bytes, context.stream),
+        "launching a kernel");
 }
 
 }  // namespace torchkeel::gpu

@@ -9,6 +9,7 @@
 #include <keel/error.h>
 
 #include <cstdint>
+#include <optional>
 
 #if defined(KEEL_BACKEND_XPU)
 #define TK_LAUNCH_BOUNDS(threads, blocks)
@@ -59,15 +60,43 @@ inline cudaError_t pin(void** memory, size_t bytes) {
 using Stream = TK_RUNTIME(Stream_t);
 
 inline void check(TK_RUNTIME(Error_t) status, const char* doing) {
-  KEEL_CHECK(status == TK_RUNTIME(Success), "torchkeel: ", kRuntimeName, " failed while ", doing,
-             ": ", TK_RUNTIME(GetErrorString)(status), ".");
+  if (status == TK_RUNTIME(Success)) return;
+  // The runtime remembers a failure until it is read, and would blame the next launch for it.
+  static_cast<void>(TK_RUNTIME(GetLastError)());
+  keel::fail("torchkeel: ", kRuntimeName, " failed while ", doing, ": ",
+             TK_RUNTIME(GetErrorString)(status), ".");
 }
 
 inline void check_launch() { check(TK_RUNTIME(GetLastError)(), "launching a kernel"); }
 
-// A library with a runtime of its own must do this itself, and torch's guard may have left a new
-// thread, such as autograd's, with no current context.
-inline void select_device(int device) { check(TK_RUNTIME(SetDevice)(device), "selecting the GPU"); }
+#if defined(KEEL_BACKEND_ROCM)
+inline void select_device(int device) { check(hipSetDevice(device), "selecting the GPU"); }
+#else
+// Found through the runtime, so that the library loads on a machine with no driver.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* found = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, nullptr),
+        "looking up a function of the driver");
+  KEEL_CHECK(found != nullptr, "torchkeel: this NVIDIA driver is older than CUDA 12. Update it.");
+  return reinterpret_cast<Function*>(found);
+}
+
+// The id of the thread's current CUDA context, if it has one. No two contexts ever share an id.
+inline std::optional<uint64_t> current_context() {
+  static const auto get_id = driver_function<int(void*, unsigned long long*)>("cuCtxGetId");
+  unsigned long long id = 0;
+  return get_id(nullptr, &id) == 0 ? std::optional<uint64_t>(id) : std::nullopt;
+}
+
+// torch's guard may have left a new thread, such as autograd's, with no current context. But
+// cudaSetDevice would also replace one that the caller chose, such as a green context.
+inline void select_device(int device) {
+  int current = -1;
+  if (current_context()) check(cudaGetDevice(&current), "reading the current GPU");
+  if (current != device) check(cudaSetDevice(device), "selecting the GPU");
+}
+#endif
 
 inline void fill_with_zeros(void* memory, size_t bytes, Stream stream) {
   check(TK_RUNTIME(MemsetAsync)(memory, 0, bytes, stream), "clearing a workspace");
@@ -76,7 +105,7 @@ inline void fill_with_zeros(void* memory, size_t bytes, Stream stream) {
 
 // `count`, as the first dimension of a grid whose blocks have `threads` in theirs.
 inline int checked_blocks(int64_t count, int threads = 1) {
-  KEEL_CHECK(count <= most_blocks(threads), "torchkeel: the call needs ", count,
+  KEEL_CHECK(count <= most_blocks(threads), keel::kUnsupported, "the call needs ", count,
              " blocks, which is more than one launch can have. Split the batch.");
   return count;
 }
@@ -99,6 +128,7 @@ struct Context {
   int multiprocessors;
   int shared_bytes;     // of one multiprocessor
   bool launches_early;  // see early_launch.cuh
+  bool flushes_fp16;    // whether the matrix cores take subnormal float16 numbers as 0
 
   // Values on the device that start at 0, such as a counter that blocks draw work from.
   template <class T>

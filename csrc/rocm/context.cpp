@@ -14,7 +14,8 @@ gpu::Device<Path> inspect(int device) {
   keel::require_code(properties.name, properties.gcnArchName);
   return {properties.multiProcessorCount, int(properties.maxSharedMemoryPerMultiProcessor),
           keel::has_code("cdna2", properties.gcnArchName) ? Path::kCk : Path::kPortable,
-          /*launches_early=*/false};
+          /*launches_early=*/false,
+          /*flushes_fp16=*/keel::processor_of(properties.gcnArchName) == "gfx90a"};
 }
 
 }  // namespace

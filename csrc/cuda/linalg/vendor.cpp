@@ -56,11 +56,12 @@ struct Slot {
   VendorHandle handle = nullptr, options = nullptr;
 };
 
-Slot& slot_of(HandleLease::Library library, int device) {
+// A handle belongs to the CUDA context that it was made in.
+Slot& slot_of(HandleLease::Library library) {
   static std::mutex mutex;
-  static auto& slots = *new std::map<std::pair<int, int>, Slot>;
+  static auto& slots = *new std::map<std::pair<int, std::optional<uint64_t>>, Slot>;
   const std::lock_guard lock(mutex);
-  return slots[{library, device}];
+  return slots[{library, gpu::current_context()}];
 }
 
 }  // namespace
@@ -81,7 +82,7 @@ void check_vendor_status(int status, const char* name) {
 }
 
 HandleLease::HandleLease(Library library, const gpu::Context& context) {
-  Slot& slot = slot_of(library, context.device);
+  Slot& slot = slot_of(library);
   lock_ = std::unique_lock(slot.in_use);
   const bool solves = library == kSolver;
   auto create = [](const char* name, VendorHandle& kept) {

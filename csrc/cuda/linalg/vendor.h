@@ -30,8 +30,8 @@ struct Vendor {
   }
 };
 
-// The GPU's one handle of a library, set to the context's stream. No other thread can move it to
-// another stream while this lasts.
+// The CUDA context's one handle of a library, set to the context's stream. No other thread can move
+// it to another stream while this lasts.
 class HandleLease {
  public:
   enum Library { kSolver, kBlas };
