@@ -4,6 +4,8 @@ ERROR, WARNING = "error", "warning"
 
 # Each code, with its usual severity.
 CODES = {
+    "not-installable": ERROR,
+    "invalid-metadata": WARNING,
     "declared-range-too-wide": ERROR,
     "declared-range-too-narrow": WARNING,
     "no-declared-range": WARNING,

@@ -53,7 +53,7 @@ def without_login(address: str) -> str:
 
 def _split(address: str) -> tuple[str, str]:
     """The user and password of an address that has no scheme, and the rest of it."""
-    login = _LOGIN.match(address)
+    login = None if address.startswith("/") else _LOGIN.match(address)
     return (login[0], address[login.end() + 1 :]) if login else ("", address)
 
 

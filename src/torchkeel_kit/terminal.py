@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from .masking import mask
@@ -20,24 +20,30 @@ def plain(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in mask(text))
 
 
-def line(*parts: str | Styled) -> None:
-    """Prints to stdout, in colour if that is a terminal, and never wraps or cuts."""
-    console = Console(soft_wrap=True)
+def _text(console: Console, *parts: str | Styled) -> Text:
     text = Text()
     for words, style in ((part, "") if isinstance(part, str) else part for part in parts):
         shown = plain(words).encode(console.encoding, "backslashreplace").decode(console.encoding)
         text.append(shown, style)
     text.rstrip()
-    console.print(text)
+    return text
 
 
-def grid(header: Sequence[str], rows: Sequence[Sequence[Styled]], indent: str = "") -> None:
-    table = [[(title, "bold") for title in header], *rows]
-    widths = [
-        max(cell_len(plain(text)) for text, _ in column) for column in zip(*table, strict=True)
-    ]
-    for row in table:
-        parts: list[str | Styled] = [indent]
-        for cell, width in zip(row, widths, strict=True):
-            parts += [cell, " " * (width + 2 - cell_len(plain(cell[0])))]
-        line(*parts)
+def line(*parts: str | Styled) -> None:
+    """Prints to stdout, in colour if that is a terminal, and never wraps or cuts."""
+    console = Console(soft_wrap=True)
+    console.print(_text(console, *parts))
+
+
+def grid(header: Sequence[str], rows: Sequence[Sequence[Styled]], indent: int = 0) -> None:
+    console = Console(soft_wrap=True)
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(_text(console, title))
+    for row in rows:
+        table.add_row(*(_text(console, cell) for cell in row))
+    # As wide as it needs, and without the spaces that would make a terminal wrap its last column.
+    for segments in console.render_lines(table, console.options.update_width(1 << 20), pad=False):
+        text = Text.assemble(" " * indent, *((part.text, part.style or "") for part in segments))
+        text.rstrip()
+        console.print(text)

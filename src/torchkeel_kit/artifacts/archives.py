@@ -32,7 +32,9 @@ MOST_BYTES = 32 << 30
 # Past this size, the contents may be only so many times the archive.
 RATIO_FROM, MOST_RATIO = 1 << 30, 200
 
-_LONGEST_PATH = 4096
+_LONGEST_PATH, _DEEPEST_PATH = 4096, 100
+# zipfile unpacks these a piece at a time. With the others, one read may fill the memory.
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 # What the decompressors raise on damaged input.
 UNPACK_ERRORS = (
@@ -82,6 +84,10 @@ class _Limits:
 def _checked(name: str) -> str:
     if len(name) > _LONGEST_PATH:
         raise DamagedError(f"a member's name has {len(name):,} characters")
+    if name.count("/") > _DEEPEST_PATH:
+        raise RefusedError(
+            f"a member is past the limit of {_DEEPEST_PATH} folders deep. Move it up"
+        )
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith(("/", "\\")) or ".." in name.replace("\\", "/").split("/"):
         raise RefusedError(f"its member {name} would leave the folder. Don't install it")
@@ -108,6 +114,8 @@ def _follow(name: str, links: dict[str, str]) -> str:
             raise RefusedError(f"its link {name} leads out of the folder. Don't install it")
         if target is not None:
             hops += 1
+            if target.count("/") > _DEEPEST_PATH:
+                raise DamagedError(f"its link {name} has an impossibly long target")
             if hops > 40:
                 raise DamagedError(f"its link {name} leads in a circle")
             pending += target.split("/")[::-1]
@@ -131,6 +139,12 @@ def _open_zip(path: Path, limits: _Limits) -> zipfile.ZipFile:
         limits.add(len(members), sum(info.file_size for info in members))
         if len({info.header_offset for info in members}) < len(members):
             raise DamagedError("two of its members share their bytes")
+        for info in members:
+            if info.compress_type not in _ZIP_METHODS or info.flag_bits & 1:
+                raise RefusedError(
+                    f"its member {info.filename} is encrypted, or compressed by another method "
+                    "than deflate, which not every installer reads. Pack it again with deflate"
+                )
     except (RefusedError, DamagedError):
         archive.close()
         raise

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
+_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 _PYTHONS = [f"3.{minor}" for minor in range(10, 16)]
 
 
@@ -24,18 +24,19 @@ class Dependency:
     conditional: bool = False
 
 
-def from_wheel(lines: Iterable[str]) -> list[Dependency]:
-    """Leaves out what only an extra or another system needs. Raises ValueError."""
-    found = []
-    for line in lines:
-        requirement = Requirement(line)
-        marker = requirement.marker
-        if marker is None or any(
-            marker.evaluate({**_LINUX, "python_version": python, "python_full_version": python})
-            for python in _PYTHONS
-        ):
-            found.append(_of_requirement(requirement))
-    return found
+def applies(requirement: Requirement, extra: str = "") -> bool:
+    """Whether some Python on Linux needs it, when `extra` is asked for."""
+    marker, known = requirement.marker, {**_LINUX, "extra": extra}
+    return marker is None or any(
+        marker.evaluate({**known, "python_version": python, "python_full_version": python})
+        for python in _PYTHONS
+    )
+
+
+def from_wheel(line: str) -> Dependency | None:
+    """None for what only an extra or another system needs. Raises ValueError."""
+    requirement = Requirement(line)
+    return _of_requirement(requirement) if applies(requirement) else None
 
 
 def _of_requirement(requirement: Requirement) -> Dependency:

@@ -5,6 +5,7 @@ pyelftools parses the headers. The symbol table is unpacked in bulk, because lib
 tens of thousands of entries.
 """
 
+import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -81,6 +82,16 @@ class _Strings:
         return self.table[offset:end].decode(errors="backslashreplace")
 
 
+@functools.lru_cache(maxsize=16)
+def _layouts(little_endian: bool, bits: int, kind: object = None, machine: object = None) -> Any:
+    """Making these takes longer than reading a small library."""
+    untyped: Any = ELFStructs
+    layouts = untyped(little_endian=little_endian, elfclass=bits)
+    layouts.create_basic_structs()
+    layouts.create_advanced_structs(kind, machine)
+    return layouts
+
+
 class _Reader:
     def __init__(self, file: Window) -> None:
         self.file = file
@@ -89,11 +100,9 @@ class _Reader:
             raise DamagedError("it has no valid ELF header")
         self.wide = width == 2
         self.order = "<" if order == 1 else ">"
-        layouts: Any = ELFStructs  # It has no annotations.
-        self.structs = layouts(little_endian=order == 1, elfclass=32 * width)
-        self.structs.create_basic_structs()
-        self.header = self._parse(self.structs.Elf_Ehdr, 0, "the ELF header")
-        self.structs.create_advanced_structs(self.header.e_type, self.header.e_machine)
+        shape = order == 1, 32 * width
+        self.header = self._parse(_layouts(*shape).Elf_Ehdr, 0, "the ELF header")
+        self.structs = _layouts(*shape, self.header.e_type, self.header.e_machine)
         self.segments: list[Any] = []
         self.tags: dict[str, list[int]] = {}
 

@@ -1,13 +1,18 @@
 """How an artifact's libraries relate to each other, and how artifacts named together do."""
 
+import bisect
 import posixpath
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from ..releases.symbols import is_std, is_torch_cpp
 from . import sonames
+from .archives import RefusedError
 from .model import Artifact, Binary
+
+# Of a library and a sibling that must be loaded for it. The audit's work grows with these.
+MOST_PAIRS = 500_000
 
 # The part of a path in which builds of one library differ: `cuda128`, `torch210`, `core7`, `cpu`.
 _VARIANT = re.compile(r"(?:cpu|cuda|cu|rocm|hip|xpu|torch|pt)?\d+(?:\.\d+)*|(?<=[_/-])cpu(?![a-z])")
@@ -57,17 +62,42 @@ class Layout:
         self._all = [library for owner in (artifact, *beside) for library in owner.libraries]
         self._by_path = {library.path: library for library in self._all}
         for owner in (artifact, *beside):
-            for link, target in owner.links.items():
+            # Installers make a text file of a wheel's link.
+            for link, target in owner.links.items() if owner.format != "wheel" else ():
                 if target in self._by_path:
                     self._by_path[link] = self._by_path[target]
         self._by_soname: dict[str, list[Binary]] = {}
-        for library in self._all:
+        for library in sorted(self._all, key=lambda library: library.path):
             if library.elf.soname and library.name.startswith(library.elf.soname):
                 self._by_soname.setdefault(library.elf.soname, []).append(library)
+        self.sibling = cache(self._sibling)
         self.closure = cache(self._closure)
         self.scope = cache(self._scope)
+        self.needs_outside = cache(self._needs_outside)
 
-    def sibling(self, user: Binary, needed: str) -> Binary | None:
+    def check_size(self) -> None:
+        pairs = 0
+        for library in self.artifact.libraries:
+            if (pairs := pairs + len(self.scope(library)) - 1) > MOST_PAIRS:
+                raise RefusedError(
+                    f"its libraries need each other, directly or not, past the limit of "
+                    f"{MOST_PAIRS:,} pairs. Split it, or name its folders one by one"
+                )
+
+    @cached_property
+    def exporters(self) -> dict[str, dict[Binary, int]]:
+        """For each symbol that is imported here, the libraries that export it, with their ranks.
+
+        A bundled libtorch must not make torch's symbols look like the artifact's own.
+        """
+        imported = {symbol.name for library in self._all for symbol in library.elf.imports}
+        found: dict[str, dict[Binary, int]] = {name: {} for name in imported}
+        for rank, library in enumerate(self._all):
+            for name in () if sonames.TORCH.match(library.name) else imported & library.elf.exports:
+                found[name][library] = rank
+        return found
+
+    def _sibling(self, user: Binary, needed: str) -> Binary | None:
         """The library here that `needed` stands for.
 
         Without an RPATH to it, it serves only if its SONAME matches and the package loads it first.
@@ -78,9 +108,13 @@ class Layout:
         for folder in search_folders(user):
             if other := self._by_path.get(posixpath.normpath(f"{folder}/{needed}")):
                 return other if other is not user else None
-        named = [other for other in self._by_soname.get(needed, []) if other is not user]
-        nearest = sorted(named, key=lambda o: -len(posixpath.commonprefix([o.path, user.path])))
-        return next(iter(nearest), None)
+        # Of sorted paths, a neighbour shares the longest beginning with the user's.
+        named = self._by_soname.get(needed, [])
+        at = bisect.bisect_left(named, user.path, key=lambda other: other.path)
+        around = [other for other in named[max(at - 1, 0) : at + 2] if other is not user]
+        return max(
+            around, key=lambda o: len(posixpath.commonprefix([o.path, user.path])), default=None
+        )
 
     def _closure(self, library: Binary) -> list[Binary]:
         """`library`, after the siblings that it needs, in an order in which they load."""
@@ -97,7 +131,7 @@ class Layout:
                 stack.append((other, iter(other.elf.needed)))
         return found
 
-    def needs_outside(self, user: Binary) -> list[str]:
+    def _needs_outside(self, user: Binary) -> list[str]:
         """The SONAMEs that it needs from elsewhere, but for what every host has."""
         return [n for n in user.elf.needed if not (sonames.is_system(n) or self.sibling(user, n))]
 
@@ -118,13 +152,8 @@ class Layout:
         wanted = {name for name in wanted if not (is_torch_cpp(name) or is_std(name))}
         for other in closure:
             wanted -= wanted & other.elf.exports
-        found = []
-        for other in self._all:
-            may_lend = other not in closure and not sonames.TORCH.match(other.name)
-            if may_lend and (lent := wanted & other.elf.exports):
-                wanted -= lent
-                found.append(other)
-        return found
+        ranks = dict(next(iter(self.exporters[n].items())) for n in wanted if self.exporters[n])
+        return sorted(ranks, key=ranks.__getitem__)
 
     def units(self) -> list[list[Binary]]:
         """What must load for the artifact to work: one library of each list.
@@ -133,11 +162,12 @@ class Layout:
         package chooses when it runs. Libraries that only serve their siblings are left out.
         """
         libraries = self.artifact.libraries
+        closures = cache(lambda library: set(self.closure(library)))
         served = {
             other
             for library in libraries
             for other in self.closure(library)
-            if library not in self.closure(other)
+            if library not in closures(other)
         }
         families: dict[str, list[Binary]] = {}
         for library in libraries:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 from packaging.tags import Tag
 
@@ -56,10 +56,15 @@ class Artifact:
     links: dict[str, str] = field(default_factory=dict)
     binaries: list[Binary] = field(default_factory=list)
     scripts: list[str] = field(default_factory=list)
+    # What keeps installers from installing it rightly, and the invalid fields that they pass over.
+    defects: list[str] = field(default_factory=list)
+    ignored_fields: list[str] = field(default_factory=list)
     # Of wheels.
+    core_metadata: bytes = b""
     tags: frozenset[Tag] = frozenset()
     requires_python: str = ""
     # Of conda packages.
+    conda_index: dict[str, Any] = field(default_factory=dict)
     subdir: str = ""
     noarch_python: bool = False
 

@@ -11,13 +11,16 @@ from typing import IO
 
 from .. import files
 from ..errors import InputError
+from ..masking import mask
 from ..terminal import plain
-from . import archives, elf, gpu, metadata
+from . import archives, elf, gpu, layout, metadata
 from .archives import Member, RefusedError
 from .model import Artifact, Binary, Format
 from .window import CHUNK, DamagedError, Window
 
-_LARGEST_METADATA = 64 << 20
+MOST_METADATA = 64 << 20
+# torch's own wheel has about 50.
+MOST_BINARIES = 10_000
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 _FOREIGN_NAME = re.compile(r"\.(dll|pyd|dylib)$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|(INPUT|GROUP|OUTPUT_FORMAT)\s*\()")
@@ -38,7 +41,7 @@ def read(path: Path) -> Artifact:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             problem = f"{error}. Check that path, and the free space in the temporary folder."
         else:
-            cause = str(error).partition("\n")[0][:300] or type(error).__name__
+            cause = mask(str(error)).partition("\n")[0][:300] or type(error).__name__
             problem = f"it is damaged: {cause}. Download or build it again."
     raise InputError(plain(f"{path}: {problem}"))
 
@@ -59,7 +62,7 @@ def _read(path: Path) -> Artifact:
     if artifact.format == "wheel":
         metadata.of_wheel_name(artifact)
     texts: dict[str, bytes] = {}
-    links = {}
+    links, room = {}, MOST_METADATA
     with contextlib.closing(_members(artifact)) as members:
         for member in members:
             name = member.name
@@ -71,8 +74,11 @@ def _read(path: Path) -> Artifact:
             artifact.files.add(name)
             if not metadata.WANTED.fullmatch(name):
                 _examine(artifact, name, member.stream)
-            elif member.size + sum(map(len, texts.values())) > _LARGEST_METADATA:
-                raise DamagedError(f"{name} has {member.size:,} bytes")
+            elif (room := room - member.size) < 0:
+                raise RefusedError(
+                    f"{name} takes its metadata past the limit of {MOST_METADATA >> 20} MiB. "
+                    "Real packages have far less; split it"
+                )
             else:
                 texts[name] = member.stream.read()
     artifact.links = archives.resolve_links(links, artifact.files)
@@ -90,6 +96,7 @@ def _read(path: Path) -> Artifact:
             "Name such files themselves"
         )
     artifact.binaries.sort(key=lambda binary: binary.path)
+    layout.Layout(artifact).check_size()
     if artifact.format != "folder":
         artifact.sha256 = files.sha256(path)
     return artifact
@@ -135,6 +142,11 @@ def _add_binary(artifact: Artifact, name: str, file: Window) -> None:
         if not parsed.is_device_code:
             if _LIBRARY_NAME.search(name) and not (parsed.is_library or parsed.needed):
                 raise DamagedError("it is an ELF file, but not a shared library")
+            if len(artifact.binaries) == MOST_BINARIES:
+                raise RefusedError(
+                    f"it has more than the limit of {MOST_BINARIES:,} libraries and programs. "
+                    "Split it, or name its folders one by one"
+                )
             artifact.binaries.append(Binary(name, parsed, gpu.targets(file, parsed)))
     except DamagedError as error:
         if artifact.format == "library":

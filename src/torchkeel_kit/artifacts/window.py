@@ -33,8 +33,11 @@ class Window:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
 
     def find(self, magic: bytes, start: int, end: int) -> int | None:
-        for offset in range(start, end, CHUNK):
-            chunk = self.read(offset, min(CHUNK + len(magic) - 1, end - offset), "a section")
+        # Reads grow, so that a search costs no more than the distance to its find.
+        size = 256
+        while start < end:
+            chunk = self.read(start, min(size + len(magic) - 1, end - start), "a section")
             if (found := chunk.find(magic)) >= 0:
-                return offset + found
+                return start + found
+            start, size = start + size, min(4 * size, CHUNK)
         return None

@@ -1,6 +1,7 @@
 """What one library takes from torch."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .. import releases
@@ -58,17 +59,22 @@ def exported_by(symbol: str) -> frozenset[str]:
     return found
 
 
-def use_of(library: Binary, layout: Layout, users: list[Binary]) -> Use:
-    """`users` are the siblings that bring `library` in, whose symbols it sees as well."""
-    scope = {other for top in (library, *users) for other in layout.scope(top)}
-    # A bundled libtorch must not make torch's symbols look like the artifact's own.
-    own = [other.elf.exports for other in scope if not sonames.TORCH.match(other.name)]
+def use_of(library: Binary, layout: Layout, users: Mapping[Binary, set[Binary]]) -> Use:
+    """`users` has those that bring each library in. It sees all that they bring in with it."""
+    scope = set(layout.scope(library))
+
+    def is_supplied(name: str) -> bool:
+        exporters = layout.exporters[name].keys()
+        return not exporters.isdisjoint(scope) or any(
+            not users[library].isdisjoint(users.get(other, ())) for other in exporters
+        )
+
     left = [
         symbol
         for symbol in library.elf.imports
         if not (symbol.library and sonames.is_system(symbol.library))
         and not is_python(symbol.name)
-        and not any(symbol.name in names for names in own)
+        and not is_supplied(symbol.name)
     ]
     names = [s.name for s in left if s.library is None or sonames.TORCH.match(s.library)]
     names_torch = any(map(sonames.TORCH.match, library.elf.needed))

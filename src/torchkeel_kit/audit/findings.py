@@ -24,8 +24,8 @@ def finding(code: str, message: str, *, lenient: bool = False) -> Finding:
     return Finding(code, WARNING if lenient else CODES[code], message)
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
+def some(names: Iterable[str], most: int = 3, separator: str = ", ") -> str:
     """The first few of `names`, and a count of the rest."""
     listed = list(dict.fromkeys(names))
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    return separator.join(listed[:most]) + rest

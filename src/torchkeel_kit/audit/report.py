@@ -115,7 +115,7 @@ def _show_one(subject: Subject, findings: Sequence[Finding]) -> None:
             rows.append([(f"  {name}", ""), *marks, (" ".join(library.gpu_targets), "")])
     targets = "GPU targets" if any(row[-1][0] for row in rows) else ""
     if subject.units:
-        terminal.grid(["torch", *releases.minors(), targets], rows, indent="  ")
+        terminal.grid(["torch", *releases.minors(), targets], rows, indent=2)
     for reason, run in itertools.groupby(subject.verdicts, lambda m: subject.verdicts[m].reason):
         if reason:
             terminal.line(f"  {spans.describe(list(run))}: {reason}")

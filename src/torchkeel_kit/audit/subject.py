@@ -20,11 +20,12 @@ class Subject:
         self._declarations = [a.torch_requirements for a in (artifact, *beside)]
         self.declared = [dependency for lines in self._declarations for dependency in lines]
         tops = [library for unit in self.units for library in unit]
-        users: dict[Binary, list[Binary]] = {library: [] for library in artifact.libraries}
+        self._alternatives = {library for unit in self.units if unit[1:] for library in unit}
+        users: dict[Binary, set[Binary]] = {library: set() for library in artifact.libraries}
         for top in tops:
             for member in self.layout.scope(top):
-                users.setdefault(member, []).append(top)
-        self.uses = {lib: abi.use_of(lib, self.layout, above) for lib, above in users.items()}
+                users.setdefault(member, set()).add(top)
+        self.uses = {library: abi.use_of(library, self.layout, users) for library in users}
         self.releases = [releases.release(minor) for minor in releases.minors()]
         self.library_verdicts = {
             library: {
@@ -57,7 +58,7 @@ class Subject:
         return all(found) if found else None
 
     def is_alternative(self, library: Binary) -> bool:
-        return any(library in unit and len(unit) > 1 for unit in self.units)
+        return library in self._alternatives
 
     def admits(self, version: str) -> bool:
         return all(declared.admit(lines, version) for lines in self._declarations)

@@ -56,6 +56,18 @@ def stable(*shims, needs=(), **options):
     return library(shims or (SHIM_2_9,), (*TORCH, *needs), **options)
 
 
+def chain(length, together=None):
+    """Libraries of which each needs the one before it, in runs of `together`."""
+    model = stable(needs=("libBBBBB.so",), soname="libAAAAA.so")
+    before = [n - 1 if n % (together or length) else None for n in range(length)]
+    return {
+        f"ext/lib{n:05}.so": model.replace(b"AAAAA", b"%05d" % n).replace(
+            b"libBBBBB.so", b"libm.so.6\0\0" if needed is None else b"lib%05d.so" % needed
+        )
+        for n, needed in enumerate(before)
+    }
+
+
 def with_section(name: str, contents: bytes) -> bytes:
     numbers = ",".join(map(str, contents))
     return library(code=f'__attribute__((section("{name}"))) const char blob[] = {{{numbers}}};')
@@ -114,6 +126,19 @@ def wheel(
     return path
 
 
+def repacked(path, *, without=(), files=None, links=None):
+    """Changes a wheel in place. It loses the members whose names end as in `without`."""
+    with zipfile.ZipFile(path) as archive:
+        kept = {n: archive.read(n) for n in archive.namelist() if not n.endswith(without)}
+    path.write_bytes(zip_of({**kept, **(files or {})}))
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, target in (links or {}).items():
+            info = zipfile.ZipInfo(name)
+            info.external_attr = 0o120777 << 16
+            archive.writestr(info, target)
+    return path
+
+
 @dataclass(frozen=True)
 class Link:
     target: str
@@ -154,7 +179,7 @@ def conda(folder, files, depends=("pytorch >=2.9",), *, suffix=".conda", info=No
         "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}),
         **(info or {}),
     }
-    stem = f"{index['name']}-{index['version']}-0"
+    stem = f"{index['name']}-{index['version']}-{index['build']}"
     path = folder / f"{stem}{suffix}"
     if suffix == ".conda":
         parts = {f"info-{stem}.tar.zst": info, f"pkg-{stem}.tar.zst": files}

@@ -5,10 +5,11 @@ import json
 import os
 import struct
 import tarfile
+import zipfile
 
 import pytest
 
-from torchkeel_kit.artifacts import archives
+from torchkeel_kit.artifacts import archives, layout, reader
 
 from . import builders as make
 from .builders import Link, stable
@@ -112,8 +113,9 @@ def test_a_conda_package_that_lacks_a_listed_file(tmp_path):
 
 
 def test_malformed_metadata(tmp_path):
-    refused(make.wheel(tmp_path, {}, ["torch>>2"]), "damaged")
-    refused(make.conda(tmp_path, {}, ["pytorch >>[2"]), "not a conda dependency")
+    refused(make.wheel(tmp_path, {}, ["torch>>2"]), "its Requires-Dist is 'torch>>2'")
+    refused(make.wheel(tmp_path, {}, version="one"), "its Version is 'one'")
+    refused(make.conda(tmp_path, {}, ["pytorch >>[2"]), "its dependency is 'pytorch >>[2'")
     refused(make.conda(tmp_path, {}, [7]), "no valid 'depends'")
     for text in ("[]", "{", "[" * 100_000):
         refused(make.conda(tmp_path, {}, info={"info/index.json": text}), "damaged")
@@ -189,6 +191,29 @@ def test_the_member_limit(tmp_path, monkeypatch):
     files = {f"ext/{number}.py": "" for number in range(11)}
     refused(make.wheel(tmp_path, files), "limit of 10 members")
     refused(make.conda(tmp_path, files), "limit of 10 members")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_compression_that_would_be_unpacked_all_at_once(tmp_path, method):
+    for path in (make.wheel(tmp_path, {}), make.conda(tmp_path, {})):
+        with zipfile.ZipFile(path, "a", method) as archive:
+            archive.writestr("zeros", bytes(1 << 20))
+        refused(path, "another method than deflate")
+
+
+def test_the_limits_on_metadata_and_libraries(tmp_path, monkeypatch):
+    refused(make.wheel(tmp_path, {"a/" * 101 + "b": ""}), "limit of 100 folders")
+    chain = make.wheel(tmp_path, make.chain(5))
+    for module, name, most, cause in (
+        (layout, "MOST_PAIRS", 10, "limit of 9 pairs"),
+        (reader, "MOST_BINARIES", 5, "limit of 4 libraries"),
+    ):
+        monkeypatch.setattr(module, name, most)
+        assert audit(chain).status == 0
+        monkeypatch.setattr(module, name, most - 1)
+        refused(chain, cause)
+        monkeypatch.setattr(module, name, most)
+    refused(make.wheel(tmp_path, {}, extra=" " * reader.MOST_METADATA), "limit of 64 MiB")
 
 
 def test_names_stay_plain_text(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import pytest
 
 from torchkeel_kit import settings
 from torchkeel_kit.audit.command import check_built
-from torchkeel_kit.audit.findings import CODES
 from torchkeel_kit.errors import KeelError
+from torchkeel_kit.finding_codes import CODES
 
 from . import builders as make
 from .builders import CPP_ALWAYS, SHIM_2_13, TORCH, library, stable
