@@ -15,6 +15,17 @@ command -v keel >/dev/null || fail "keel is not on PATH. Install torchkeel-kit."
 project=$(realpath -- "$1")
 dist=$(realpath -m -- "${KEEL_DIST:-$project/dist}")
 
+program=$(realpath -s -- "$(command -v keel)")
+
+# Runs keel, and passes on a signal that only this script gets, which would leave keel running.
+keel() {
+  # A shell ignores these two in the background, and so would every test that keel runs.
+  (trap - INT QUIT && exec "$program" "$@") &
+  trap 'kill $! && wait $!; exit 143' HUP INT TERM
+  wait $!
+  trap - HUP INT TERM
+}
+
 # Sets `artifacts` to the wheels and conda packages that were built.
 find_artifacts() {
   artifacts=("$dist"/*.whl "$dist"/*.conda "$dist"/*.tar.bz2)

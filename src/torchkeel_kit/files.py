@@ -49,9 +49,12 @@ def write(target: Path, data: bytes) -> None:
         stream.write(data)
 
 
-def sha256(path: Path) -> str:
-    digest = hashlib.sha256()
+def digest(path: Path, hasher: "hashlib._Hash") -> str:
     with path.open("rb") as stream:
         while chunk := stream.read(1 << 16):
-            digest.update(chunk)
-    return digest.hexdigest()
+            hasher.update(chunk)
+    return hasher.hexdigest()
+
+
+def sha256(path: Path) -> str:
+    return digest(path, hashlib.sha256())

@@ -1,12 +1,22 @@
 """The site's record of every file that it has published. Its pages are made from this alone."""
 
+import html
 import json
-from dataclasses import asdict, dataclass, field
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
+from typing import Annotated, Literal
 
+import msgspec
+
+from .. import reports
+from ..artifacts import metadata
 from ..errors import InputError
 
-SCHEMA = 1
+SCHEMA = 2
 FILE = "catalogue.json"
 
 
@@ -33,16 +43,17 @@ class Run:
 @dataclass
 class Entry:
     # From the site's top.
-    path: str
-    # "wheel", "sdist" or "conda".
-    format: str
+    path: Annotated[str, msgspec.Meta(pattern=r"^(files|conda/[\w-]+)/[^/]+$")]
+    format: Literal["wheel", "sdist", "conda"]
     name: str
     version: str
     sha256: str
     size: int
+    # When it was first published, as `timestamp` writes it.
+    uploaded: str = ""
     summary: str = ""
     requires_python: str = ""
-    # The names of the distributions that a wheel needs.
+    # A wheel's Requires-Dist lines.
     requires: list[str] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
     metadata_sha256: str = ""
@@ -56,28 +67,85 @@ class Entry:
     def file(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def folder(self) -> str:
+        """A conda package's subdir."""
+        return self.path.split("/")[-2]
 
-def load(site: Path) -> dict[str, Entry]:
-    """By path. Empty for a new site."""
+    @property
+    def stem(self) -> str:
+        """A conda package's NAME-VERSION-BUILD."""
+        return re.sub(r"\.(conda|tar\.bz2)$", "", self.file)
+
+    @property
+    def release(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @property
+    def published(self) -> dict[str, str]:
+        """The sha256 of each file that it has in the site."""
+        found = {self.path: self.sha256, f"{self.path}.metadata": self.metadata_sha256}
+        return {path: digest for path, digest in found.items() if digest}
+
+
+@dataclass(kw_only=True)
+class Catalogue:
+    schema: int = SCHEMA
+    # Of the front page.
+    title: str = "Packages"
+    # Where the site is served. If empty, the browser fills it in.
+    url: str = ""
+    files: list[Entry]
+    withdrawn: list[Entry] = field(default_factory=list)
+
+
+def by_project(entries: Iterable[Entry], key: Callable[[str], str] = str) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        found.setdefault(key(entry.name), []).append(entry)
+    return found
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def load(site: Path) -> Catalogue:
+    """Empty for a new site."""
     path = site / FILE
     if not path.exists():
-        return {}
+        return Catalogue(files=[])
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["schema"] != SCHEMA:
+        stored = json.loads(path.read_text("utf-8-sig"))
+        if stored["schema"] not in (1, SCHEMA):
             raise InputError(
-                f"{path} has format version {stored['schema']}, and this keel reads {SCHEMA}. "
-                "Upgrade torchkeel-kit."
+                f"{path} has format version {stored['schema']}, and this keel reads up to "
+                f"{SCHEMA}. Upgrade torchkeel-kit."
             )
-        return {
-            fields["path"]: Entry(**{**fields, "runs": [Run(**run) for run in fields["runs"]]})
-            for fields in stored["files"]
-        }
-    except (ValueError, TypeError, KeyError) as error:
+        catalogue = msgspec.convert(stored, Catalogue)
+    except (msgspec.MsgspecError, ValueError, TypeError, KeyError) as error:
         raise InputError(
             f"{path} is damaged ({error}). Restore it, or index every release into a new folder."
         ) from error
+    if catalogue.schema == 1:
+        _from_version_1(catalogue, site)
+    return catalogue
 
 
-def dump(entries: list[Entry]) -> str:
-    return json.dumps({"schema": SCHEMA, "files": [*map(asdict, entries)]}, indent=1) + "\n"
+def _from_version_1(catalogue: Catalogue, site: Path) -> None:
+    """That has no times, no title, and only the names of what a wheel requires."""
+    catalogue.schema = SCHEMA
+    for entry in catalogue.files:
+        # A copy of the site has later times, which never let a file past --exclude-newer.
+        path = site / entry.path
+        entry.uploaded = timestamp((path if path.exists() else site / FILE).stat().st_mtime)
+        with suppress(OSError):
+            fields = metadata.core_fields((site / f"{entry.path}.metadata").read_bytes())
+            entry.requires = fields.get("requires_dist", [])
+    with suppress(OSError, ValueError):
+        if title := re.search("<title>(.*?)</title>", (site / "index.html").read_text("utf-8")):
+            catalogue.title = html.unescape(title[1])
+
+
+def dump(catalogue: Catalogue) -> str:
+    return reports.as_json(msgspec.to_builtins(catalogue))

@@ -1,33 +1,30 @@
-"""Reads a folder of built files: the artifacts with their audit, and the matrix's reports."""
+"""Reads built files, and audits them."""
 
-import email
 import hashlib
-import json
 import re
-import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
-from packaging.version import Version
+from packaging.utils import canonicalize_name, canonicalize_version, parse_sdist_filename
 
-from .. import files, settings
-from ..artifacts import archives, reader
+from .. import releases, settings
+from ..artifacts import archives, metadata, reader
 from ..artifacts.model import Artifact
 from ..audit import rules
+from ..audit.findings import some
 from ..audit.loader import Outcome
 from ..audit.subject import Subject
 from ..errors import InputError
-from ..matrix import report
-from ..matrix.results import Status
+from ..progress import say
 from ..terminal import plain
-from .catalogue import Entry, Run
+from . import channel
+from .catalogue import Catalogue, Entry
+from .integrity import Digests
 
-_ARTIFACTS = (".whl", ".conda", ".tar.bz2")
 _SDIST = ".tar.gz"
+_SUFFIXES = (".whl", ".conda", ".tar.bz2", _SDIST)
 _VERDICTS = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -39,87 +36,113 @@ class Offer:
     entry: Entry
     # A wheel's METADATA, which the index serves beside it.
     metadata: bytes = b""
+    # What the channel says of a conda package.
+    record: dict[str, Any] = field(default_factory=dict)
 
 
-def offers(folder: Path) -> list[Offer]:
-    paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
-    artifacts = [reader.read(path) for path in paths if path.name.endswith(_ARTIFACTS)]
+def packages(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir())
+    return [path for path in paths if path.name.endswith(_SUFFIXES) and path.name[0] != "."]
+
+
+def offers(paths: Sequence[Path], site: Path, stored: Catalogue, digests: Digests) -> list[Offer]:
+    """Of those of `paths` that have something new for the site."""
+    withdrawn = {entry.sha256 for entry in stored.withdrawn}
+    known = {(entry.file, entry.sha256): entry for entry in stored.files}
+    found, artifacts = [], []
+    settled: dict[tuple[str, str], list[Path]] = {}
+    for path in paths:
+        digest = digests.of(path)
+        entry = known.get((path.name, digest))
+        if digest in withdrawn:
+            say(plain(f"leaving out {path}, which was withdrawn"))
+        elif entry and _is_settled(entry, site):
+            settled.setdefault((entry.name, entry.format), []).append(path)
+        elif path.name.endswith(_SDIST):
+            found.append(_sdist(path, digest))
+        else:
+            artifacts.append(reader.read(path))
+    # A backend's audit needs its base package.
+    named = list(artifacts)
+    for artifact in named:  # It grows as we go.
+        for dependency in artifact.dependencies:
+            named += map(reader.read, settled.pop((dependency.name, artifact.format), ()))
     project = settings.here()
-    found = [_sdist(path) for path in paths if path.name.endswith(_SDIST)]
     for artifact in artifacts:
+        if artifact.defects:
+            raise _unusable(artifact.path, some(artifact.defects, separator="; "))
         offer = _wheel(artifact) if artifact.format == "wheel" else _conda(artifact)
         waived = project.waive if project and project.owns(artifact.name) else ()
-        _audit(offer.entry, Subject(artifact, artifacts), waived)
+        _audit(offer.entry, Subject(artifact, named), waived)
         found.append(offer)
     return found
 
 
-def _entry(artifact: Artifact, folder: str) -> Entry:
-    path, size = f"{folder}/{artifact.path.name}", artifact.path.stat().st_size
-    return Entry(path, artifact.format, artifact.name, artifact.version, str(artifact.sha256), size)
+def _is_settled(entry: Entry, site: Path) -> bool:
+    """A newer kit knows more releases of torch, and an error may have been waived since."""
+    audited = not entry.errors and (not entry.audit or {*releases.minors()} <= {*entry.audit})
+    return audited and all((site / path).exists() for path in entry.published)
 
 
-def _misnamed(artifact: Artifact) -> InputError:
+def _unusable(path: Path, cause: str) -> InputError:
     return InputError(
         plain(
-            f"{artifact.path} holds {artifact.name} {artifact.version}, which is not what its name "
-            "says, and installers go by the name. Restore the name that its build gave it."
+            f"{path} can't be installed: {cause}. Build it again, and keep the name that the "
+            "build gives it."
         )
     )
 
 
+def _entry(artifact: Artifact, folder: str) -> Entry:
+    path, size = f"{folder}/{artifact.path.name}", artifact.path.stat().st_size
+    kind: Any = artifact.format
+    return Entry(path, kind, artifact.name, artifact.version, str(artifact.sha256), size)
+
+
 def _wheel(artifact: Artifact) -> Offer:
-    try:
-        name, version, _, _ = parse_wheel_filename(artifact.path.name)
-    except ValueError as error:
-        raise _misnamed(artifact) from error
-    if (name, version) != (artifact.name, Version(artifact.version)):
-        raise _misnamed(artifact)
-    with zipfile.ZipFile(artifact.path) as wheel:
-        members = (n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
-        member = next(members, None)
-        if member is None:
-            raise InputError(plain(f"{artifact.path} has no .dist-info/METADATA. Build it again."))
-        metadata = wheel.read(member)
-    fields = email.message_from_string(metadata.decode(errors="replace"))
+    fields = metadata.core_fields(artifact.core_metadata)
     entry = _entry(artifact, "files")
-    entry.summary = fields.get("Summary", "")
+    entry.summary = fields.get("summary", "")
     entry.requires_python = artifact.requires_python
-    entry.requires = sorted({dependency.name for dependency in artifact.dependencies})
-    entry.extras = fields.get_all("Provides-Extra", [])
-    entry.metadata_sha256 = hashlib.sha256(metadata).hexdigest()
-    return Offer(artifact.path, entry, metadata)
+    entry.requires = fields.get("requires_dist", [])
+    entry.extras = fields.get("provides_extra", [])
+    entry.metadata_sha256 = hashlib.sha256(artifact.core_metadata).hexdigest()
+    return Offer(artifact.path, entry, artifact.core_metadata)
 
 
 def _conda(artifact: Artifact) -> Offer:
-    if not artifact.path.name.startswith(f"{artifact.name}-{artifact.version}-"):
-        raise _misnamed(artifact)
+    path, index = artifact.path, artifact.conda_index
     if not re.fullmatch(r"noarch|linux-[a-z0-9]+", artifact.subdir):
-        raise InputError(
-            plain(
-                f"{artifact.path} is for {artifact.subdir}, which is no conda subdir. Rebuild it."
-            )
-        )
-    return Offer(artifact.path, _entry(artifact, f"conda/{artifact.subdir}"))
+        raise _unusable(path, f"it is for {artifact.subdir}, which is no conda subdir")
+    entry = _entry(artifact, f"conda/{artifact.subdir}")
+    if entry.stem != (stem := f"{artifact.name}-{artifact.version}-{index['build']}"):
+        raise _unusable(path, f"it holds {stem}, which is not what its name says")
+    return Offer(path, entry, record=channel.record(path, index, entry))
 
 
-def _sdist(path: Path) -> Offer:
+def _sdist(path: Path, digest: str) -> Offer:
     try:
         name, version = parse_sdist_filename(path.name)
-        metadata = None
+        fields = None
         for member in archives.of_sdist(path):
             if member.stream and re.fullmatch(r"[^/]+/PKG-INFO", member.name):
-                metadata = member.stream.read(1 << 20).decode(errors="replace")
-        if metadata is None:
+                fields = metadata.core_fields(member.stream.read(reader.MOST_METADATA))
+        if fields is None:
             raise ValueError("it has no PKG-INFO")
-        python = SpecifierSet(email.message_from_string(metadata).get("Requires-Python", ""))
-    except (*archives.UNPACK_ERRORS, archives.RefusedError) as error:
+    except archives.RefusedError as error:
+        raise InputError(plain(f"{path}: {error}.")) from error
+    except archives.UNPACK_ERRORS as error:
         raise InputError(
             plain(f"{path} is not a whole sdist: {error}. Build it again, or move it away.")
         ) from error
-    size, digest = path.stat().st_size, files.sha256(path)
-    entry = Entry(f"files/{path.name}", "sdist", name, str(version), digest, size)
-    entry.requires_python = str(python)
+    held = (
+        canonicalize_name(fields.get("name", "")),
+        canonicalize_version(fields.get("version", "")),
+    )
+    if held != (name, canonicalize_version(version)):
+        raise _unusable(path, f"it holds {' '.join(held)}, which is not what its name says")
+    entry = Entry(f"files/{path.name}", "sdist", name, str(version), digest, path.stat().st_size)
+    entry.requires_python = metadata.requires_python(fields) or ""
     return Offer(path, entry)
 
 
@@ -132,35 +155,3 @@ def _audit(entry: Entry, subject: Subject, waived: tuple[str, ...]) -> None:
         if word in ("yes", "other") and minor not in subject.declared_minors:
             word = "undeclared"
         entry.audit[minor] = [word, verdict.reason or ""]
-
-
-def runs(folder: Path) -> Iterator[tuple[str, Run]]:
-    """What the folder's matrix reports ran, oldest report first, each with its file's sha256."""
-    for path in sorted(folder.glob("*.json"), key=lambda path: (path.stat().st_mtime_ns, path)):
-        try:
-            stored = json.loads(path.read_bytes())
-            artifacts = stored.get("artifacts", []) if isinstance(stored, dict) else []
-            for artifact in (artifact for artifact in artifacts if "cells" in artifact):
-                if stored["schema"] != report.SCHEMA:
-                    raise ValueError(f"its format is version {stored['schema']}")
-                for cell in artifact["cells"]:
-                    if Status(cell["status"]) not in (Status.SKIPPED, Status.SETUP_ERROR):
-                        yield str(artifact["sha256"]), _run(cell)
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise InputError(
-                plain(
-                    f"{path} can't be read as a report of `keel matrix` ({error}). "
-                    "Write it again with --report, or move it away."
-                )
-            ) from error
-
-
-def _run(cell: dict[str, Any]) -> Run:
-    if cell["release"] is not None and not re.fullmatch(r"\d+\.\d+", cell["release"], re.ASCII):
-        raise ValueError(f"{cell['release']!r} is not a release")
-    return Run(
-        **{key: cell[key] and str(cell[key]) for key in ("source", "release", "torch", "python")},
-        devices=[str(step["subject"]) for step in cell["steps"] if step["kind"] == "test"],
-        absent_devices=list(map(str, cell["absent_devices"])),
-        status=cell["status"],
-    )

@@ -1,116 +1,173 @@
-"""Adds files to a site, so that it is whole at every moment.
+"""Changes a site, so that it is whole at every moment.
 
 All the work is done in a hidden folder of the site. Then each file is renamed into place, after the
-files that it points to. Nothing else in the site is touched, so it may be a git checkout.
+files that it points to, and what nothing points to any more is deleted last. Nothing else in the
+site is touched, so it may be a git checkout.
 """
 
-import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+import filelock
 
 from .. import files
 from ..errors import InputError
+from ..masking import mask
 from ..progress import say
 from ..terminal import plain
-from . import catalogue, channel, front, simple
-from .catalogue import Entry, Run
+from . import catalogue, channel, front, identity, integrity, simple, withdrawal
+from .catalogue import Catalogue, Entry, Run
 from .intake import Offer
 
 _STAGING = ".keel-staging"
-_PAGES = ("index.html", "simple/index.html", "conda/*/repodata.json")
+_PAGES = ("index.html", "simple/index.html", "simple/*/index.html", "conda/*/repodata.json")
+
+
+@dataclass(frozen=True)
+class Change:
+    offers: Sequence[Offer]
+    runs: Sequence[tuple[str, Run]]
+    # As given to --remove.
+    removals: Sequence[str]
+    # None keeps the site's own.
+    title: str | None
+    url: str | None
+
+
+class _Staging:
+    def __init__(self, site: Path) -> None:
+        self.site, self.folder = site, site / _STAGING
+        # In the order in which they are to appear.
+        self._paths: list[str] = []
+
+    def place(self, path: str) -> Path:
+        self._paths.append(path)
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        return self.folder / path
+
+    def write(self, path: str, data: bytes) -> None:
+        if not (self.site / path).is_file() or (self.site / path).read_bytes() != data:
+            files.write(self.place(path), data)
+
+    def commit(self) -> None:
+        for path in self._paths:
+            (self.site / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / path).replace(self.site / path)
 
 
 @contextmanager
-def _staging(site: Path) -> Iterator[Path]:
+def _staging(site: Path) -> Iterator[_Staging]:
     """Also keeps other runs out of the site."""
     site.mkdir(parents=True, exist_ok=True)
-    lock, folder = os.open(site, os.O_RDONLY), site / _STAGING
+    # The folder itself is locked, so that the site holds no file for it.
+    staging, descriptor = _Staging(site), os.open(site, os.O_RDONLY)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        shutil.rmtree(folder, ignore_errors=True)
-        yield folder
+        filelock.lock_descriptor(descriptor)
+        shutil.rmtree(staging.folder, ignore_errors=True)
+        try:
+            yield staging
+        finally:
+            shutil.rmtree(staging.folder, ignore_errors=True)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        os.close(lock)
+        os.close(descriptor)
 
 
-def publish(
-    site: Path, offers: Sequence[Offer], runs: Iterable[tuple[str, Run]], look: front.Look
-) -> list[Entry]:
-    """Returns the entries of the files that the site didn't have."""
+def apply(site: Path, change: Change, digests: integrity.Digests) -> None:
     with _staging(site) as staging:
-        entries = catalogue.load(site)
-        new = [offer.entry for offer in offers if offer.entry.path not in entries]
-        _check(site, entries, offers)
-        # In the order in which they are to appear.
-        staged: dict[str, Path] = {}
-
-        def place(path: str) -> Path:
-            staged[path] = staging / "site" / path
-            staged[path].parent.mkdir(parents=True, exist_ok=True)
-            return staged[path]
-
-        for offer in offers:
-            entry = offer.entry
-            entry.runs = entries.get(entry.path, entry).runs
-            entries[entry.path] = entry
-            if not (site / entry.path).exists():
-                copy = files.copy(offer.source, place(entry.path))
-                if files.sha256(copy) != entry.sha256:
-                    raise InputError(f"{offer.source} changed while it was read. Run this again.")
-            if offer.metadata:
-                files.write(place(f"{entry.path}.metadata"), offer.metadata)
-        listed = [entries[path] for path in sorted(entries)]
-        _add_runs(listed, runs)
-        packages = {
-            e.path: staged.get(e.path, site / e.path) for e in listed if e.format == "conda"
-        }
+        stored = catalogue.load(site)
+        removed = withdrawal.withdraw(stored, change.removals)
+        gone = {entry.sha256 for entry in stored.withdrawn}
+        offers = [offer for offer in change.offers if offer.entry.sha256 not in gone]
+        _check(site, stored, offers, digests)
+        added = _add_files(staging, stored, offers)
+        _add_runs(stored, change.runs)
+        stored.title = stored.title if change.title is None else change.title
+        stored.url = stored.url if change.url is None else change.url
+        records = {offer.entry.sha256: offer.record for offer in offers}
         pages = {
-            catalogue.FILE: catalogue.dump(listed),
-            **channel.pages(packages, staging / "channel"),
-            **simple.pages(listed),
-            "index.html": front.page(listed, look),
+            catalogue.FILE: catalogue.dump(stored),
+            **channel.pages(site, stored.files, records),
+            **simple.pages(stored.files),
+            "index.html": front.page(stored),
         }
         for path, text in pages.items():
-            files.write(place(path), text.encode())
-        for path, draft in staged.items():
-            (site / path).parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(site / path)
-    return new
+            staging.write(path, text.encode())
+        staging.commit()
+        # Of earlier withdrawals too, in case that run was killed.
+        for entry in stored.withdrawn:
+            for path in entry.published:
+                (site / path).unlink(missing_ok=True)
+        for page in simple.abandoned(site, pages):
+            page.unlink()
+            with suppress(OSError):  # It holds somebody else's files.
+                page.parent.rmdir()
+        for entry in added:
+            digests.note(site / entry.path, entry.sha256)
+        digests.save()
+    for verb, entries in (("removed", removed), ("added", added)):
+        for entry in entries:
+            say(plain(f"{verb} {entry.path}"))
 
 
-def _check(site: Path, entries: dict[str, Entry], offers: Sequence[Offer]) -> None:
+def _check(
+    site: Path, stored: Catalogue, offers: Sequence[Offer], digests: integrity.Digests
+) -> None:
     foreign = next((page for pattern in _PAGES for page in site.glob(pattern)), None)
     if foreign and not (site / catalogue.FILE).exists():
         raise InputError(
             f"{foreign} is not of a site that keel made, and would be lost. Name another --out."
         )
-    offered = {offer.entry.path: offer for offer in offers}
-    for path, offer in offered.items():
-        published = {entries[path].sha256} if path in entries else set()
-        published |= {files.sha256(site / path)} if (site / path).exists() else set()
-        if published - {offer.entry.sha256}:
+    identity.check(site, stored, offers)
+    integrity.check(site, stored.files, {offer.entry.path for offer in offers}, digests)
+    for offer in offers:
+        path = site / offer.entry.path
+        if path.exists() and digests.of(path) != offer.entry.sha256:
             raise InputError(
                 plain(
-                    f"{site / path} is published with other bytes than {offer.source} has, and "
-                    "users hold its hash. Give the new build a new version or build number."
+                    f"{path} is there with other bytes than {offer.source} has, and users may "
+                    "hold its hash. Build it with a new version."
                 )
             )
-    for path in entries:
-        if path not in offered and not (site / path).is_file():
+    for entry in (*stored.files, *(offer.entry for offer in offers)):
+        if mask(entry.path) != entry.path:
             raise InputError(
                 plain(
-                    f"{site / path} was published and is gone. Restore it or, to withdraw it, "
-                    f"delete its entry from {site / catalogue.FILE}."
+                    f"the name {entry.file} holds one of your passwords or tokens, so no page "
+                    "may link to it. Change that secret, or unset its variable for this command."
                 )
             )
 
 
-def _add_runs(entries: Sequence[Entry], runs: Iterable[tuple[str, Run]]) -> None:
-    by_hash = {entry.sha256: entry for entry in entries}
+def _add_files(staging: _Staging, stored: Catalogue, offers: Sequence[Offer]) -> list[Entry]:
+    """Returns the entries that the site didn't have."""
+    entries, added = {entry.path: entry for entry in stored.files}, []
+    for offer in offers:
+        entry = offer.entry
+        if not (staging.site / entry.path).exists():
+            copy = files.copy(offer.source, staging.place(entry.path))
+            if files.sha256(copy) != entry.sha256:
+                raise InputError(f"{offer.source} changed while it was read. Run this again.")
+        if offer.metadata:
+            staging.write(f"{entry.path}.metadata", offer.metadata)
+        if earlier := entries.get(entry.path):
+            entry.runs, entry.uploaded = earlier.runs, earlier.uploaded
+        else:
+            added.append(entry)
+        entries[entry.path] = entry
+    now = catalogue.timestamp(time.time())
+    for entry in added:
+        entry.uploaded = now
+    stored.files = [entries[path] for path in sorted(entries)]
+    return added
+
+
+def _add_runs(stored: Catalogue, runs: Iterable[tuple[str, Run]]) -> None:
+    by_hash = {entry.sha256: entry for entry in (*stored.withdrawn, *stored.files)}
     strangers = set()
     for digest, run in runs:
         if entry := by_hash.get(digest):

@@ -1,6 +1,5 @@
 """`keel index`, on small packages. tests/journeys installs from a real site."""
 
-import hashlib
 import json
 import os
 import shlex
@@ -8,69 +7,30 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from datetime import datetime, timezone
 from pathlib import Path
-from urllib.parse import unquote
 
 import pytest
 
 import pages
 
 from ..audit import builders as make
-from ..audit.running import keel
-
-DIST, SITE = Path("my dïst"), Path("the sïte")
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    DIST.mkdir()
-
-
-def wheel(version="1.0", requires=("torch>=2.11",), **options):
-    files = {"ext/libk.so": make.stable(make.SHIM_2_10), **options.pop("files", {})}
-    return make.wheel(DIST, files, requires, version=version, **options)
-
-
-def index(*options):
-    return keel("index", DIST, "--out", SITE, *options)
-
-
-def contents():
-    files = (path for path in SITE.rglob("*") if path.is_file())
-    return {str(path): path.read_bytes() for path in files if ".keel-staging" not in path.parts}
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
-
-
-def listed(project="ext"):
-    """The files that the index lists, each checked against its hash."""
-    page = SITE / "simple" / project / "index.html"
-    links = pages.elements(page, "a")
-    for link in links:
-        address, _, digest = link.attributes["href"].partition("#sha256=")
-        assert sha256((page.parent / unquote(address)).read_bytes()) == digest
-    return [link.text for link in links]
-
-
-def report(path, *cells, name="matrix.json"):
-    """Each cell is a release, a status and the devices that were tested."""
-    written = [
-        {
-            "source": "pypi",
-            "release": release,
-            "torch": f"{release}.0",
-            "python": "3.12.1",
-            "status": status,
-            "absent_devices": [],
-            "steps": [{"kind": "test", "subject": device} for device in devices],
-        }
-        for release, status, *devices in cells
-    ]
-    artifact = {"sha256": sha256(path.read_bytes()), "cells": written}
-    (DIST / name).write_text(json.dumps({"schema": 1, "artifacts": [artifact]}))
+from .sites import (
+    DIST,
+    SITE,
+    channel,
+    contents,
+    index,
+    listed,
+    package,
+    refused,
+    remove,
+    report,
+    resolved,
+    sdist,
+    sha256,
+    wheel,
+)
 
 
 def test_a_link_has_the_hash_the_python_range_and_the_metadata():
@@ -117,7 +77,7 @@ def test_the_grid_tells_what_was_run_from_what_was_audited():
     report(path, *cells, ("2.14", "setup-error"), ("2.15", "host-library-absent"))
     # A pass on another device doesn't hide the crash.
     report(path, ("2.13", "passed", "cuda"), name="gpu.json")
-    assert index().status == 0
+    assert index("--allow-failed", "ext==1.0").status == 0
     expected = ["no", "\N{EN DASH}", "passed", "loaded", "failed", "loads", "?", "loads"]
     assert pages.grid(SITE)[path.name][:8] == expected
     assert "sm_80" in [cell.text for cell in pages.elements(SITE / "index.html", "td")]
@@ -144,13 +104,103 @@ def test_a_run_of_other_bytes_is_not_shown():
     assert ("leaving out the runs" in result.err, pages.grid(SITE)[path.name][2]) == (True, "loads")
 
 
-def test_pip_is_shown_another_index_only_where_it_needs_one():
-    wheel()
-    wheel(name="tool", requires=["ext", "rich"])
+def test_pip_never_looks_for_the_sites_names_on_another_index():
+    wheel(requires=["torch>=2.11", "numpy<3; python_version > '3.9'", "pywin32; os_name == 'nt'"])
+    more = ["ext", "rich>=13", "tool-cuda==1.0; extra == 'all'", "tqdm; extra == 'all'"]
+    wheel(name="tool", requires=more, extra="Provides-Extra: all")
     assert index("--url", "https://example.org/a/").status == 0
-    own = "https://example.org/a/simple"
-    assert pages.commands(SITE, "ext")["pip"].endswith(f"&& pip install --index-url {own} ext")
-    assert pages.commands(SITE, "tool")["pip"] == f"pip install --extra-index-url {own} tool==1.0"
+    first = """pip install 'numpy<3; python_version > "3.9"' 'rich>=13' torch"""
+    own = "pip install --index-url https://example.org/a/simple"
+    commands = pages.commands(SITE, "tool")
+    assert commands["pip"] == f"{first} && {own} tool"
+    assert commands["pip, with all"] == f"{first} tqdm && {own} 'tool[all]'"
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:hunter2@example.org/a", "https://example.org/a"),
+        ("https://example.org/t/hunter2/a", "SITE_URL"),
+        ("https://example.org/a?key=hunter2", "SITE_URL"),
+    ],
+)
+def test_the_site_holds_no_secret(url, shown):
+    wheel()
+    result = index("--url", url, "--title", url)
+    assert pages.commands(SITE, "ext")["uv"] == f"uv pip install --index {shown}/simple ext"
+    assert b"hunter2" not in b"".join([result.err.encode(), *contents().values()])
+
+
+def test_a_name_that_masking_would_break_is_refused(monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "project123")
+    wheel(name="project123")
+    refused("holds one of your passwords")
+
+
+def test_the_title_and_the_address_stay_until_others_are_given():
+    wheel()
+    index("--title", "Ours", "--url", "https://example.org")
+    before = contents()
+    assert (index().status, contents()) == (0, before)
+    index("--url", "")
+    assert "SITE_URL" in pages.commands(SITE, "ext")["uv"]
+
+
+def test_a_file_keeps_the_time_of_its_upload():
+    wheel()
+    index()
+    between = datetime.now(timezone.utc).isoformat()
+    wheel("2.0")
+    index()
+    assert resolved("ext", "--exclude-newer", "2099-01-01") == "ext==2.0"
+    assert resolved("ext", "--exclude-newer", between) == "ext==1.0"
+
+
+def test_only_what_changed_is_read_and_no_toolchain_is_installed():
+    for number in range(3):
+        package(version=f"1.{number}")
+    wheel(name="other")
+    index()
+    new = wheel()
+    script = (
+        "import sys; from torchkeel_kit import cli\n"
+        "sys.addaudithook(lambda event, a: event == 'open' and print(a[0], file=sys.__stdout__))\n"
+        "sys.exit(cli.main())"
+    )
+    command = [sys.executable, "-c", script, "index", DIST, "--out", SITE]
+    opened = {Path(line).name for line in subprocess.check_output(command, text=True).splitlines()}
+    assert {name for name in opened if name.endswith((".whl", ".conda"))} == {new.name}
+    assert (len(channel()), os.listdir("cache")) == (3, ["sites"])  # noqa: PTH208
+
+
+def test_a_backend_is_audited_with_a_base_that_was_published_earlier():
+    wheel()
+    index()
+    path = wheel(name="ext-cuda", requires=["ext==1.0"])
+    assert (index().status, pages.grid(SITE)[path.name][1:3]) == (0, ["\N{EN DASH}", "loads"])
+
+
+def test_a_damaged_page_of_the_channel_is_made_again():
+    package()
+    index()
+    before = contents()
+    (SITE / "conda/linux-64/repodata.json").write_text("{")
+    assert (index().status, contents()) == (0, before)
+
+
+def test_an_invalid_python_range_is_left_out_of_the_index():
+    wheel(extra="Requires-Python: >=3.6.*")
+    sdist(text="Requires-Python: >=3.6.*")
+    assert index().status == 0
+    assert "requires-python" not in (SITE / "simple/ext/index.html").read_text()
+
+
+def test_runs_at_the_same_time_lose_nothing():
+    for name in "abc":
+        make.wheel(Path(name), {"a.py": ""}, (), name=name)
+    command = [sys.executable, "-m", "torchkeel_kit", "index", "--out", SITE]
+    running = [subprocess.Popen([*command, name]) for name in "abc"]
+    assert ([run.wait() for run in running], len(pages.grid(SITE))) == ([0] * 3, 3)
 
 
 def test_a_published_file_is_never_replaced():
@@ -202,12 +252,30 @@ def test_a_run_that_is_killed_at_any_rename_leaves_a_whole_site():
     assert seen == {(-9, first.name), (-9, first.name, second.name), (0, first.name, second.name)}
 
 
+def test_a_withdrawal_that_is_killed_leaves_no_dead_link_and_the_next_run_ends_it():
+    wheel()
+    package()
+    index()
+    original = shutil.copytree(SITE, "original")
+    # Four pages are drafted, and then moved: the catalogue first, and then the channel's.
+    for renames in (5, 7):
+        shutil.rmtree(SITE)
+        shutil.copytree(original, SITE)
+        command = [sys.executable, "-c", KILLED, str(renames), "index", "--out", SITE]
+        assert subprocess.run([*command, "--remove", "ext==1.0"], check=False).returncode == -9
+        assert (len(listed()), len(channel())) == (1, int(renames == 5))
+        assert (remove("ext==1.0").status, list(SITE.rglob("ext*"))) == (0, [])
+
+
 def test_text_from_packages_stays_text():
     attack = "\"'><script>alert(1)</script><img src=x onerror=alert(1)> $(id)"
     files = {f"ext/{attack.replace('/', '')}.so": make.stable(make.SHIM_2_13)}
     path = wheel(files=files, extra=f"Summary: {attack}\nProvides-Extra: {attack}")
     report(path, ("2.16", "passed", attack))
-    assert index("--title", attack, "--url", "https://example.org").status == 0
+    assert (
+        index("--title", attack, "--url", "https://example.org", "--allow-failed=ext==1.0").status
+        == 0
+    )
     everything = pages.elements(SITE / "index.html")
     assert not [e for e in everything if e.tag in ("script", "img") or "onerror" in e.attributes]
     assert [e.tag for e in everything if e.text == attack] == ["title", "h1", "p"]
@@ -236,7 +304,12 @@ def _catalogue(text):
         (lambda path: (DIST / "matrix.json").write_text("{"), "can't be read as a report"),
         (lambda path: report(path, ("<b>", "passed")), "is not a release"),
         (lambda path: _foreign_site(), "is not of a site that keel made"),
-        (lambda path: _catalogue('{"schema": 2}'), "Upgrade torchkeel-kit"),
+        (lambda path: _catalogue('{"schema": 3}'), "Upgrade torchkeel-kit"),
+        (lambda path: sdist().rename(DIST / "ext-2.0.tar.gz"), "not what its name says"),
+        (lambda path: package().rename(DIST / "ext-1.0-1.conda"), "not what its name says"),
+        (lambda path: make.repacked(path, without="RECORD"), "has no ext-1.0.dist-info/RECORD"),
+        (lambda path: make.repacked(path, links={"ext/b.so": "libk.so"}), "is a symbolic link"),
+        (lambda path: SITE.write_text("mine"), "is a file"),
         (lambda path: _catalogue("[]"), "catalogue.json is damaged"),
     ],
 )
