@@ -12,10 +12,10 @@ from . import files
 from .errors import InputError
 from .masking import mask_values
 
-# For each option, the usual ending of its file's name, and how the file begins.
+# For each option, a name for its file, and how the file begins.
 _KINDS = {
-    "--report": (".json", re.compile(rb'\{\s*"schema":')),
-    "--junit": (".xml", re.compile(rb"<\?xml[^>]*>\s*<testsuites")),
+    "--report": ("report.json", re.compile(rb'\{\s*("schema": ?\d+,\s*)?"artifacts":')),
+    "--junit": ("junit.xml", re.compile(rb"<\?xml[^>]*>\s*<testsuites")),
 }
 _ARTIFACT = re.compile(r"\.(whl|conda|tar\.(bz2|gz)|so(\.\d+)*)$")
 
@@ -33,7 +33,7 @@ def check(targets: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
         if what := taken.get(target.resolve()) or _precious(option, target):
             raise InputError(
                 f"{option} would write over {target}, which is {what}. Give the option a file "
-                f"of its own, as in {option} results{_KINDS[option][0]}."
+                f"of its own, as in {option} {_KINDS[option][0]}."
             )
         taken[target.resolve()] = f"the file of {option}"
     for target in targets.values():
@@ -47,12 +47,11 @@ def _precious(option: str, target: Path) -> str | None:
         return "a folder"
     if _ARTIFACT.search(target.name) or _ARTIFACT.search(target.resolve().name):
         return "named as a package or a library"
-    suffix, beginning = _KINDS[option]
-    if not target.exists() or target.resolve().suffix == suffix:
+    if not target.exists():
         return None
     with target.open("rb") as stream:
         head = stream.read(100)
-    return None if not head or beginning.match(head) else "not an earlier report"
+    return None if not head or _KINDS[option][1].match(head) else "not an earlier report"
 
 
 def _is_stream(target: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,9 +27,9 @@ def contents():
 
 
 @pytest.mark.parametrize("call", ["audit --report", "matrix --report", "matrix --junit"])
-@pytest.mark.parametrize("target", ["a-1-0.conda", "k.so.1", "notes.txt", "link.json", "dist", ""])
+@pytest.mark.parametrize("target", ["a-1-0.conda", "k.so.1", "my.json", "link.json", "dist", ""])
 def test_the_first_of_a_list_of_files_is_not_taken_for_the_report(wheel, call, target):
-    for name in ("a-1-0.conda", "k.so.1", "notes.txt"):
+    for name in ("a-1-0.conda", "k.so.1", "my.json"):
         Path(name).write_text("mine")
     Path("link.json").symlink_to(wheel)
     before = contents()
@@ -71,7 +72,7 @@ def test_a_full_disk_leaves_the_old_report_whole(wheel):
 
 def test_a_matrix_that_does_not_finish_leaves_the_old_reports_whole(wheel):
     for name in ("matrix.json", "matrix.xml"):
-        Path(name).write_text("old")
+        shutil.copy(Path(__file__).with_name("version_1") / name, name)
     before = contents()
     result = keel("matrix", "absent.whl", "--report", "matrix.json", "--junit", "matrix.xml")
-    assert (result.status, contents()) == (2, before)
+    assert (result.status, "no such file" in result.err, contents()) == (2, True, before)

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from ..cli import reporting_errors
-from .record import record
+from ..matrix.recording import record
 
 parser = argparse.ArgumentParser(prog="python -m torchkeel_kit.releases", description=__doc__)
 parser.add_argument("minors", nargs="+", metavar="MINOR", help="a minor release, such as 2.17")

@@ -1,4 +1,4 @@
-"""Internal: measures a torch release by installing and importing it."""
+"""Measures a torch release for the facts in `releases`, by installing and importing it."""
 
 import json
 import platform
@@ -16,10 +16,10 @@ from .. import cache, conda, index_config
 from ..artifacts import elf, sonames
 from ..artifacts.window import Window
 from ..errors import InputError, KeelError
-from ..matrix import isolation, process, pypi
 from ..progress import step
-from . import ARCHITECTURE, DATA, SCHEMA, Provided, exports, minors, order, release
-from .symbols import is_shim
+from ..releases import ARCHITECTURE, DATA, SCHEMA, Provided, exports, minors, order, release
+from ..releases.symbols import is_shim
+from . import isolation, process, pypi
 
 # torch's wheels are manylinux_2_28. These libraries are in its process on every such host.
 _GLIBC = "2.28"
