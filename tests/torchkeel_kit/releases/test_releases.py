@@ -8,7 +8,8 @@ import pytest
 import torchkeel_kit
 from torchkeel_kit import releases
 from torchkeel_kit.errors import InputError
-from torchkeel_kit.releases import exports, record
+from torchkeel_kit.matrix import recording
+from torchkeel_kit.releases import exports
 
 from ..matrix import fake_torch
 
@@ -66,10 +67,10 @@ def test_one_step_records_a_new_release(tmp_path, monkeypatch):
     shims = {"2.99.0": ("torch_old",), "2.99.1": ("torch_old", "torch_new")}
     monkeypatch.setenv("UV_DEFAULT_INDEX", fake_torch.index(tmp_path / "index", shims))
     monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "cache"))
-    for module in (record, exports):
+    for module in (recording, exports):
         monkeypatch.setattr(module, "DATA", tmp_path / "data")
     python = "{}.{}".format(*sys.version_info)
-    record.record("2.99", python)
+    recording.record("2.99", python)
     monkeypatch.setattr(releases, "DATA", tmp_path / "data")
     monkeypatch.setattr(releases, "minors", lambda: ["2.99"])
     release = releases.release("2.99")
@@ -83,4 +84,4 @@ def test_one_step_records_a_new_release(tmp_path, monkeypatch):
     assert exports.fresh_table("libtorch_cpu.so").minors_with("torch_new") == {"2.99"}
     assert exports.fresh_table(exports.HOST).minors_with("dlsym")
     with pytest.raises(InputError, match=r"the index has no torch 2\.98"):
-        record.record("2.98", python)
+        recording.record("2.98", python)
