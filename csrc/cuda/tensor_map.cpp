@@ -55,8 +55,8 @@ CUtensorMap ragged_tensor_map(const void* data, int64_t width, Axis rows, int bo
   // Row r is reached as skip + end = r + box_rows. Nothing before `data` is ever touched.
   const uintptr_t origin =
       reinterpret_cast<uintptr_t>(data) - box_rows * rows.stride * kElementBytes;
-  return encode(origin, width, box_rows, {{box_rows, rows.stride}, {rows.size + 1, rows.stride}},
-                outer);
+  return encode(origin, width, box_rows,
+                {{box_rows, rows.stride}, {rows.size + box_rows, rows.stride}}, outer);
 }
 
 }  // namespace torchkeel::cuda

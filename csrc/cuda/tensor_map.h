@@ -36,6 +36,9 @@ struct RaggedBox {
   // For the box that starts at row `first`, where only `count` rows from there on may be touched.
   TK_INLINE RaggedBox(int first, int count, int box_rows)
       : skip(count < box_rows ? box_rows - count : 0), end(first + box_rows - skip) {}
+
+  // Leaves the first rows of a box untouched instead. It must be one whose last are all touched.
+  TK_INLINE void drop_first(int count) { skip = -count, end += count; }
 };
 
 }  // namespace torchkeel::cuda

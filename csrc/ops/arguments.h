@@ -33,8 +33,9 @@ inline DType dtype_of(const Call& call, const char* name, const Tensor& tensor) 
     case ScalarType::Double:
       return DType::kFp64;
     default:
-      keel::fail(call.op(), ": ", name, " must be float16, bfloat16, float32 or float64, found ",
-                 describe(tensor.scalar_type()), ".");
+      keel::fail(keel::kUnsupported, call.op(), ": ", name,
+                 " must be float16, bfloat16, float32 or float64, found ",
+                 describe(tensor.scalar_type()), ". Convert it with .to().");
   }
 }
 
@@ -61,7 +62,7 @@ inline void check_index_tensor(const Call& call, const char* name, const Tensor&
 }
 
 // Whether to check the values in index tensors. On a GPU that costs a host sync, so the kernels
-// clamp them instead, unless TORCHKEEL_CHECK asks for it.
+// answer a bad one with NaN instead, unless TORCHKEEL_CHECK asks for it.
 inline bool checks_values(const Call& call) {
   if (call.place() == keel::Place::cpu()) return true;
   const char* value = std::getenv("TORCHKEEL_CHECK");

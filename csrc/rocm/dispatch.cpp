@@ -10,13 +10,13 @@ namespace torchkeel::rocm {
 template <class T>
 void grouped_ck(const GroupedProblem&, const Context&);
 template <Family, class T, int kHead>
-void attention_ck(const AttentionProblem&, const Context&);
+bool attention_ck(const AttentionProblem&, const Context&);
 template <class T, int kHead>
-void attention_backward_ck(const AttentionProblem&, const AttentionGradients&, const void*,
-                           const Context&);
+void attention_backward_ck(const AttentionProblem&, const AttentionGradients&, const Context&);
 
 namespace {
 
+using gpu::Served;
 using keel::receipt::has;
 
 template <class Problem>
@@ -42,21 +42,26 @@ void attention(const AttentionProblem& p, const Context& context) {
     constexpr Family kFamily = decltype(family)::value;
     constexpr int kHead = decltype(size)::value;
     if constexpr (has(KernelName(family_name(kFamily), "ck"), kTypeName<T>, kHead)) {
-      if (takes_ck(p, context)) return attention_ck<kFamily, T, kHead>(p, context), true;
+      if (takes_ck(p, context)) {
+        return attention_ck<kFamily, T, kHead>(p, context) ? Served::kButForLargePeaks
+                                                           : Served::kYes;
+      }
     }
-    return false;
+    return Served::kNo;
   });
 }
 
 void attention_backward(const AttentionProblem& p, const AttentionGradients& g,
                         const Context& context) {
-  gpu::dispatch_attention_backward(p, g, context, [&](auto type, auto size, const void* rows) {
+  gpu::dispatch_attention_backward(p, g, context, [&](auto type, auto size, const auto& ready) {
     using T = decltype(type);
     constexpr int kHead = decltype(size)::value;
     if constexpr (has("attention_backward_ck", kTypeName<T>, kHead)) {
-      if (takes_ck(p, context)) return attention_backward_ck<T, kHead>(p, g, rows, context), true;
+      if (takes_ck(p, context)) {
+        return attention_backward_ck<T, kHead>(p, ready, context), Served::kButForLargePeaks;
+      }
     }
-    return false;
+    return Served::kNo;
   });
 }
 

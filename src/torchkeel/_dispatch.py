@@ -11,6 +11,10 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from . import _native
+from ._core.kernels import ON_FIRST_USE as ON_FIRST_USE
+from ._core.kernels import check_plain
+from ._core.kernels import note_use as _note_use
+from ._core.modes import device_type as device_type
 
 # torch's private shortcuts, each with a stand-in that is slower but right should a release drop it.
 _below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", contextlib.nullcontext)
@@ -19,19 +23,6 @@ _any_autocast = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 _call_boxed = getattr(torch._C, "_dispatch_call_boxed", None)
 
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU"}
-
-# What to do, once, before the first call on a type of device.
-ON_FIRST_USE: dict[str, Callable[[], None]] = _native.first_use_warnings()
-
-
-def device_type(tensor: torch.Tensor) -> str:
-    """The tensor's type of GPU, or else "cpu". `tensor.device.type` takes three times as long."""
-    return "cuda" if tensor.is_cuda else "xpu" if tensor.is_xpu else "cpu"
-
-
-def _note_use(first: object) -> None:
-    if isinstance(first, torch.Tensor) and (action := ON_FIRST_USE.pop(device_type(first), None)):
-        action()
 
 
 def is_transformed() -> bool:
@@ -74,6 +65,7 @@ def kernel(
             with _below_autograd():
                 return (op if has_torch_function(arguments) else direct)(*arguments)
         except RuntimeError as error:
+            check_plain(name, *arguments)
             raise translate(error) from None
 
     return call

@@ -8,7 +8,8 @@ key gives an output of 0, a log-sum-exp of -inf and gradients of 0, and so does 
 to no sequence.
 
 Every function raises RuntimeError for shapes, dtypes or devices that disagree, and for an index out
-of range on the CPU; and UnsupportedError for what this build or device lacks.
+of range on the CPU; and UnsupportedError for what this build or device lacks. On a GPU, an index
+out of range gives NaN.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _attention_ops, _dispatch
+from ._core import kernels, modes
+from ._ops.attention import calls
 
 __all__ = [
     "flash_attn_func",
@@ -131,12 +133,14 @@ def flash_attn_with_kvcache(
             `[pages, page size, KV heads, head size]`.
         k, v: `[batch, new tokens, KV heads, head size]`, written from `cache_seqlens` on.
         rotary_cos, rotary_sin: `[positions, rotary size / 2]`. New key `i` is rotated for position
-            `cache_seqlens + i`. So is query `i` if there is a mask; else for `cache_seqlens`.
+            `cache_seqlens + i`. So is query `i` with `causal` or any window other than (-1, -1);
+            without, every query is rotated for `cache_seqlens`.
         cache_seqlens: where each sequence ends before the new tokens; by default, the capacity. It
             is not changed.
         cache_batch_idx: `[batch]`, each sequence's row of the cache or of `block_table`.
         cache_leftpad: `[batch]`, where each sequence starts.
-        block_table: `[rows, pages of a sequence]`.
+        block_table: `[rows, pages of a sequence]`. A sequence of length 0 is idle if its first page
+            or its `cache_batch_idx` is -1: it takes no new tokens, and its output is 0.
         rotary_interleaved: whether pairs are neighbours, or half the rotary size apart.
         num_splits: among how many workers to split each sequence's keys; 0 chooses.
         return_softmax_lse: whether to return `(out, lse)`.
@@ -145,20 +149,22 @@ def flash_attn_with_kvcache(
     """
     if not (isinstance(q, Tensor) and isinstance(k_cache, Tensor) and isinstance(v_cache, Tensor)):
         _check_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
-    if _dispatch.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
+    if modes.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
         q = q.to(k_cache.dtype)
         k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
     if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
         if not isinstance(cache_seqlens, (int, torch.SymInt, Integral)):
             found = type(cache_seqlens).__name__
             raise TypeError(f"attention: cache_seqlens must be a tensor or an int, found {found}.")
+        if q.is_nested:
+            kernels.check_plain("attention", q)
         cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int64)
-    cache = k_cache, v_cache, cache_seqlens, cache_batch_idx, cache_leftpad, block_table
+    layout = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     adds = k is not None or v is not None or rotary_cos is not None or rotary_sin is not None
-    outputs = _attention_ops.with_cache(
-        (q, *cache, alibi_slopes, *scoring, num_splits),
-        (k, v, rotary_cos, rotary_sin, rotary_interleaved) if adds else None,
+    new = (k, v, rotary_cos, rotary_sin, rotary_interleaved) if adds else None
+    outputs = calls.with_cache(
+        q, k_cache, v_cache, (*layout, alibi_slopes, *scoring, num_splits), new
     )
     return outputs if return_softmax_lse else outputs[0]
 
@@ -256,6 +262,8 @@ def _unpack(name: str, packed: Tensor, *leading: str) -> tuple[Tensor, ...]:
     """The tensors that the letters of `name` stand for."""
     if not isinstance(packed, Tensor):
         _check_tensors(**{name: packed})
+    if packed.is_nested:
+        kernels.check_plain("attention", packed)
     shape = packed.shape
     if len(shape) != len(leading) + 3 or shape[-3] != len(name):
         raise RuntimeError(
@@ -267,7 +275,7 @@ def _unpack(name: str, packed: Tensor, *leading: str) -> tuple[Tensor, ...]:
 
 def _scoring(
     scale: float | None, softcap: float, causal: bool, window_size: Sequence[int]
-) -> tuple[float | None, float, int, int]:
+) -> calls.Scoring:
     try:
         left, right = window_size
     except (TypeError, ValueError):
@@ -275,6 +283,9 @@ def _scoring(
             f"attention: window_size must be (left, right), found {window_size!r}. "
             "(-1, -1) sets no limit."
         ) from None
+    if type(softcap) is not float or (scale is not None and type(scale) is not float):
+        calls.check_constant("softmax_scale", scale)
+        calls.check_constant("softcap", softcap)
     return scale, softcap, left, 0 if causal else right
 
 
@@ -285,27 +296,10 @@ def _attend(
     layout: tuple[Tensor | None, Tensor | None, Tensor | None],
     slopes: Tensor | None,
     dropout: float,
-    scoring: tuple[float | None, float, int, int],
+    scoring: calls.Scoring,
     with_lse: bool,
 ) -> Any:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         _check_tensors(q=q, k=k, v=v)
-    if _dispatch.autocasts(q):
-        q, k, v = _dispatch.autocast_inputs(q, k, v)
-    seed = torch.randint(2**63 - 1, (), device=q.device) if dropout > 0 else None
-    padding = _padding(q, k, v) if q.is_cuda and layout[2] is None else 0
-    if padding:
-        scoring = q.shape[-1] ** -0.5 if scoring[0] is None else scoring[0], *scoring[1:]
-        q, k, v = (torch.nn.functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
-    out, lse = _attention_ops.forward(q, k, v, *layout, slopes, seed, dropout, *scoring)
-    if padding:
-        out = out[..., :-padding].contiguous()
+    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring)
     return (out, lse, None) if with_lse else out
-
-
-def _padding(q: Tensor, k: Tensor, v: Tensor) -> int:
-    """The zeros that bring a head size to the multiple of 8 that the tensor-core kernels need."""
-    size = q.shape[-1] if q.dim() else 0
-    if size % 8 == 0 or size > 256 or q.element_size() != 2:
-        return 0
-    return -size % 8 if k.shape[-1:] == v.shape[-1:] == (size,) else 0

@@ -1,15 +1,33 @@
-"""Attention by its definition, in float64, and calls to compare with it."""
+"""Attention by its definition, and calls to compare with it."""
 
 import itertools
 from dataclasses import dataclass, field
 
 import torch
 
+from bounds import assert_matches, expect
 from tensors import poison
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func
 
-# As a share of the largest value expected. Each is a few roundings of its type.
-TOLERANCE = {torch.float16: 3e-3, torch.bfloat16: 2.4e-2, torch.float32: 2e-5, torch.float64: 1e-12}
+
+class _Fused(torch.autograd.Function):
+    """`softmax(scores) @ v` in torch's float32 ops, rounded where its fused kernels round."""
+
+    @staticmethod
+    def forward(ctx, scores, v, factors, dtype):
+        peaks = scores.amax(-1, True) if scores.shape[-1] else scores.sum(-1, True)
+        weights = (scores - peaks).exp()
+        sums = weights.sum(-1, True).clamp(min=1)
+        out = ((weights * factors).to(dtype).float() @ v / sums).to(dtype).float()
+        ctx.save_for_backward(weights / sums, v, factors, out)
+        ctx.dtype = dtype
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        weights, v, factors, out = ctx.saved_tensors
+        of_scores = weights * (grad @ v.mT * factors - (grad * out).sum(-1, True))
+        return of_scores, (weights * factors).to(ctx.dtype).float().mT @ grad, None, None
 
 
 def define(
@@ -23,26 +41,34 @@ def define(
     alibi_slopes=None,
     kept=None,
 ):
-    """One sequence, `[length, heads, head size]`. Gives the output and the log-sum-exp."""
-    (queries, heads, size), keys = q.shape, len(k)
+    """One sequence, `[length, heads, head size]`. Gives the output and the log-sum-exp.
+
+    In float64 this is the definition. In another type it has the error of torch's fused kernels,
+    which lack most of these options; test_attention_accuracy.py compares with those themselves.
+    """
+    (queries, heads, size), keys, dtype = q.shape, len(k), q.dtype
+    q, k, v = (t.to(torch.promote_types(dtype, torch.float32)) for t in (q, k, v))
     k, v = (t.repeat_interleave(heads // t.shape[1], 1) for t in (k, v))
-    scores = torch.einsum("ihd,jhd->hij", q, k) * (
-        size**-0.5 if softmax_scale is None else softmax_scale
-    )
+    scale = size**-0.5 if softmax_scale is None else softmax_scale
+    scores = torch.einsum("ihd,jhd->hij", q, k) * scale
+    if scores.requires_grad:
+        scores.register_hook(lambda grad: grad.to(dtype).to(grad.dtype))
     if softcap > 0:
         scores = softcap * torch.tanh(scores / softcap)
     places = torch.arange(keys - queries, keys, device=q.device)
     ahead = torch.arange(keys, device=q.device) - places[:, None]
     if alibi_slopes is not None:
-        scores = scores - alibi_slopes.double()[:, None, None] * ahead.abs()
+        scores = scores - alibi_slopes.to(q.dtype)[:, None, None] * ahead.abs()
     left, right = window_size[0], 0 if causal else window_size[1]
     seen = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
     blind = ~seen.any(1)
     scores = scores.masked_fill(~seen & ~blind[:, None], -torch.inf)
-    weights = scores.softmax(-1) * seen * (1 if kept is None else kept)
-    return torch.einsum("hij,jhd->ihd", weights, v), scores.logsumexp(-1).masked_fill(
-        blind, -torch.inf
-    )
+    factors, v = (seen if kept is None else seen * kept).to(q.dtype), v.transpose(0, 1)
+    if dtype == torch.float64:
+        out = scores.softmax(-1) * factors @ v
+    else:
+        out = _Fused.apply(scores, v, factors, dtype).to(dtype)
+    return out.transpose(0, 1), scores.logsumexp(-1).masked_fill(blind, -torch.inf)
 
 
 def of_sequence(options, index):
@@ -54,17 +80,21 @@ def of_sequence(options, index):
     )
 
 
-def assert_matches(found, expected, dtype):
-    for index, (ours, exact) in enumerate(zip(found, expected, strict=True)):
-        finite = exact[exact.isfinite()]
-        largest = max(finite.abs().max().item(), 1) if finite.numel() else 1
-        torch.testing.assert_close(
-            ours.double(),
-            exact,
-            rtol=0,
-            atol=TOLERANCE[dtype] * largest,
-            msg=lambda text, index=index: f"result {index}: {' '.join(text.split())}",
-        )
+def over_cache(q, k, v, ends, begins=None, **options):
+    """What to expect of a batch whose keys end at `ends`."""
+
+    def batch(q, k, v):
+        results = [
+            define(
+                q[i],
+                *(t[i, begins[i] if begins else 0 : end] for t in (k, v)),
+                **of_sequence(options, i),
+            )
+            for i, end in enumerate(ends)
+        ]
+        return [*map(torch.stack, zip(*results, strict=True))]
+
+    return expect(batch, q, k, v)
 
 
 def starts(lengths, device, first=0, dtype=torch.int32):
@@ -123,7 +153,7 @@ class Call:
         """Compares the output, the log-sum-exp and the gradients through both."""
         inputs = inputs or self.inputs(device, dtype)
         found = with_gradients(self.ours, inputs)
-        assert_matches(found, with_gradients(self.exact, [t.double() for t in inputs]), dtype)
+        assert_matches(found, expect(lambda *t: with_gradients(self.exact, t), *inputs))
         return found
 
 

@@ -16,6 +16,8 @@ struct AppendProblem {
   DType angle_dtype;
   int positions, pairs;
   bool interleaved;
+  // Without a mask, the order of the queries means nothing, and all stand at the first new token.
+  bool queries_advance;
   Heads rotated_q;
 
   // Element d < 2 * pairs becomes x[d] * cos[pair] + sign * x[partner] * sin[pair].
@@ -34,18 +36,23 @@ struct AppendProblem {
     return lesser(position, positions - 1) * pairs * size_of(angle_dtype);
   }
 
-  // Without a mask, the order of the queries means nothing, and all stand at the first new token.
   TK_INLINE int64_t query_angles(const AttentionProblem& p, int index, int i) const {
-    return angles(p, index, p.left < kMostRows || p.right < kMostRows ? i : 0);
+    return angles(p, index, queries_advance ? i : 0);
   }
 
-  // Where new token `i` goes. Its item is -1 if an index is out of range: a write is dropped, since
-  // a clamped one would overwrite another token.
+  // Whether new token `i` lies past the last row of the angles.
+  TK_INLINE bool lacks_angles(const AttentionProblem& p, int index, int i) const {
+    return pairs > 0 && p.cache_ends[index] >= positions - i;
+  }
+
+  // Where new token `i` goes. Its item is -1 if the sequence is idle, or if an index is out of
+  // range: a clamped write would overwrite another token.
   TK_INLINE static Slot destination(const AttentionProblem& p, int index, int i) {
-    const int64_t end = p.cache_ends[index], item = p.cache_items ? p.cache_items[index] : index;
+    const int64_t end = p.cache_ends[index], item = p.item_of(index);
     if (end < 0 || end >= p.k_rows - i || item < 0 || item >= p.k_items) return {-1, 0};
     const int row = end + i;
     if (!p.pages) return {int(item), row};
+    if (end == 0 && p.page_of(item, 0) == -1) return {-1, 0};
     const int64_t page = p.page_of(item, row);
     return {page < 0 || page >= p.page_count ? -1 : int(page), row % p.page_size};
   }

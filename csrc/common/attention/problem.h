@@ -59,6 +59,7 @@ struct Slot {
 };
 
 // Every index is clamped as it is read, so no value in an index tensor can lead outside a tensor.
+// faults.h finds the indices that needed it.
 struct AttentionProblem {
   DType dtype;
   int batch, heads, kv_heads, head_size;
@@ -66,17 +67,19 @@ struct AttentionProblem {
   // table does.
   int q_rows, k_rows, k_items;
   Heads q, k, v, out;
-  void* lse;  // [items, heads, q_rows], of the accumulator's type
+  void* lse;      // [items, heads, q_rows], of the accumulator's type
+  void* softmax;  // a RowSoftmax for each element of `lse`; null unless backward is to follow
 
   Indices q_starts, k_starts;                     // sequences end to end
   Indices cache_ends, cache_begins, cache_items;  // a cache
   int appended;                                   // rows that this call has added to `cache_ends`
+  int most_end;                                   // the largest valid entry of `cache_ends`
   Indices pages;                                  // [k_items, k_rows / page_size]
   int64_t pages_row;
   int page_size, page_count;
 
   HostDouble scale, softcap, dropout;
-  int left, right;  // the window; kMostRows where it has no limit
+  int left, right;  // the window; kMostRows where it hides nothing
   const float* slopes;
   int64_t slopes_item, slopes_head;
   const int64_t* seed;
@@ -110,6 +113,8 @@ struct AttentionProblem {
     return {-s.shift() - right, -s.shift() + left + 1, s.index < 0 ? 0 : s.q.length};
   }
 
+  TK_INLINE int64_t item_of(int index) const { return cache_items ? cache_items[index] : index; }
+
   TK_INLINE int64_t page_of(int item, int row) const {
     return pages.from(item * pages_row)[row / page_size];
   }
@@ -141,7 +146,12 @@ struct AttentionProblem {
     const int end =
         cache_ends ? clamped(cache_ends[index], 0, k_rows - appended) + appended : k_rows;
     const int begin = cache_begins ? clamped(cache_begins[index], 0, end) : 0;
-    const int item = cache_items ? clamped(cache_items[index], 0, k_items - 1) : index;
+    const int64_t listed = item_of(index);
+    const int item = cache_items ? clamped(listed, 0, k_items - 1) : index;
+    // An idle sequence has no tokens, and -1 for its row or first page. It takes no new ones.
+    if (appended > 0 && end == appended && (listed == -1 || (pages && page_of(item, 0) == -1))) {
+      return {item, 0, 0};
+    }
     return {item, begin, end - begin};
   }
 };
@@ -150,26 +160,51 @@ TK_INLINE char* row_at(const Heads& tensor, const Extent& extent, int position, 
   return tensor.at(extent.item, extent.begin + position, head);
 }
 
-// Backward takes two passes, one that owns queries and one that owns keys. That is seven matrix
-// products where one pass has five, but no sum is shared, so there are no atomics, no float copy of
-// a gradient, and the same bits every time.
-struct AttentionGradients {
-  Heads out, q, k, v;
-  const void* lse;  // may be null
-};
-
-// What the passes need to know of each query; laid out as the log-sum-exp is.
+// One query's softmax, in which a score x has the weight exp2((x - peak) * factor - log_sum), with
+// Scoring's `factor`. The log-sum-exp is the sum of the two, and so loses `log_sum` beside a large
+// peak. A query that sees no key has a peak of -inf.
 template <class Real>
-struct alignas(2 * sizeof(Real)) RowStatistics {
-  Real lse;    // in base 2; +inf where the row sees no key, so that its weights come out as 0
-  Real delta;  // the dot product of the output and its gradient, less the log-sum-exp's gradient
+struct alignas(2 * sizeof(Real)) RowSoftmax {
+  Real peak, log_sum;
 };
 
 // Each split's own result, laid out [splits] and then as the log-sum-exp is. Null for one split.
 template <class Real>
 struct Partials {
   Real* out;
-  Real* lse;  // in base 2
+  RowSoftmax<Real>* softmax;
+
+  // How many values `in` needs.
+  static int64_t count(const AttentionProblem& p, int splits) {
+    return splits * p.lse_count() * (p.head_size + 2) + 1;
+  }
+
+  static Partials in(Real* memory, const AttentionProblem& p, int splits) {
+    const int64_t outs = round_up(splits * p.lse_count() * p.head_size, 2);
+    return {memory, reinterpret_cast<RowSoftmax<Real>*>(memory + outs)};
+  }
+};
+
+// What the passes of backward need to know of each query.
+template <class Real>
+struct alignas(2 * sizeof(Real)) RowStatistics {
+  // In base 2, of the scores less the query's entry in `peaks`. It is +inf where the query sees no
+  // key, so that its weights come out as 0.
+  Real lse;
+  Real delta;  // the dot product of the output and its gradient, less the log-sum-exp's gradient
+};
+
+// Backward takes two passes, one that owns queries and one that owns keys. That is seven matrix
+// products where one pass has five, but no sum is shared, so there are no atomics, no float copy of
+// a gradient, and the same bits every time.
+struct AttentionGradients {
+  Heads out, q, k, v;
+  const void* lse;  // may be null
+
+  // The backend's working memory, laid out as the log-sum-exp is: RowStatistics, and what to
+  // subtract from each query's scores. On a GPU, `*has_peaks` is 0 if all the latter are.
+  void *statistics, *peaks;
+  int* has_peaks;
 };
 
 }  // namespace torchkeel

@@ -54,6 +54,7 @@ class Tiling {
 
   TK_INLINE int count() const { return count_; }
   TK_INLINE int rows() const { return rows_; }
+  TK_INLINE int splits() const { return splits_; }
   TK_INLINE int position(int row) const { return row / fold_; }
   TK_INLINE int head(const Work& work, int row) const { return work.head * fold_ + row % fold_; }
 

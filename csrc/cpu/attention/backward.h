@@ -11,21 +11,21 @@ class BackwardTask : TiledTask<Isa, Real> {
   using Base = TiledTask<Isa, Real>;
   using Base::engine_, Base::p_, Base::scoring_, Base::kLanes, Base::kWidth, Base::kStep;
   using typename Base::Lanes, typename Base::Math, typename Base::Part, typename Base::S,
-      typename Base::Vec, typename Base::Ints;
+      typename Base::Vec, typename Base::Ints, typename Base::Sums;
   static constexpr bool kKeys = kOwns == Owns::kKeys;
 
  public:
   BackwardTask(Arena& arena, const AttentionProblem& p, const Tiling& tiling,
-               const Scoring<Real>& scoring, const AttentionGradients& g,
-               RowStatistics<Real>* statistics)
+               const Scoring<Real>& scoring, const AttentionGradients& g)
       : Base(arena, p, tiling, scoring),
         g_(g),
-        statistics_(statistics),
+        statistics_(static_cast<const RowStatistics<Real>*>(g.statistics)),
+        peaks_(static_cast<const Real*>(g.peaks)),
         own_{this->take_panels(arena), this->take_panels(arena)},
         streamed_{engine_.take_block(arena, kMultiply | kAccumulate),
                   engine_.take_block(arena, kKeys ? kMultiply | kAccumulate : kMultiply)},
-        sums_(this->take_sums(arena)),
-        value_sums_(kKeys ? this->take_sums(arena) : nullptr),
+        sums_(this->take_sums(arena, kKeys ? int64_t{p.q_rows} * p.group() : p.k_rows)),
+        value_sums_(kKeys ? this->take_sums(arena, int64_t{p.q_rows} * p.group()) : Sums{}),
         scores_(arena.take<Real>(kStep * kWidth)),
         grads_(arena.take<Real>(kStep * kWidth)),
         weights_(engine_.take_weights(arena, scores_)),
@@ -42,8 +42,13 @@ class BackwardTask : TiledTask<Isa, Real> {
       for (int t = 0; t < 2; ++t)
         this->load_own(w, own_[t], panel, kKeys ? keys[t] : queries[t], own);
     }
-    this->clear(w, sums_);
-    if constexpr (kKeys) this->clear(w, value_sums_);
+    this->clear(w, sums_.recent);
+    if constexpr (kKeys) this->clear(w, value_sums_.recent);
+    auto unchanged = [](const Lanes&) { return S::all(1); };
+    auto settle = [&] {
+      this->settle(w, sums_, unchanged);
+      if constexpr (kKeys) this->settle(w, value_sums_, unchanged);
+    };
 
     const int group = kKeys ? p_.group() : 1;
     for (int head = w.head * group; head < (w.head + 1) * group; ++head) {
@@ -53,14 +58,14 @@ class BackwardTask : TiledTask<Isa, Real> {
         two = row_at(tensors[1], other, position, head);
       };
       auto no_more = [](const char** list, bool, bool) { return list; };
-      this->stream(w, streamed_, kKeys ? 4 : 3, locate, no_more,
+      this->stream(w, streamed_, kKeys ? 4 : 3, locate, no_more, settle,
                    [&](const Part& part) { add(w, part, head); });
     }
 
-    this->store(w, kKeys ? g_.k : g_.q, own, sums_,
+    if (this->has_settled_) settle();
+    this->store(w, kKeys ? g_.k : g_.q, own, this->total(sums_),
                 [&](const Lanes&) { return S::all(scoring_.scale); });
-    if constexpr (kKeys)
-      this->store(w, g_.v, own, value_sums_, [](const Lanes&) { return S::all(1); });
+    if constexpr (kKeys) this->store(w, g_.v, own, this->total(value_sums_), unchanged);
   }
 
  private:
@@ -75,8 +80,9 @@ class BackwardTask : TiledTask<Isa, Real> {
     }
     for (int lane = 0; lane < kLanes; ++lane) dot += products[lane];
     const int64_t index = p_.lse_index(w.s, position, head);
-    const RowStatistics<Real> known = statistics_[index] = statistics_of(p_, g_, index, dot);
-    lanes.a[i] = known.lse, lanes.b[i] = known.delta;
+    write_statistics<Real>(p_, g_, scoring_.factor, 0, index, dot);
+    lanes.peak[i] = peaks_[index];
+    lanes.lse[i] = statistics_[index].lse, lanes.delta[i] = statistics_[index].delta;
     lanes.slope[i] = slope_of<Real>(p_, w.s, head), lanes.salt[i] = salt_of(p_, w.s, head);
   }
 
@@ -92,10 +98,11 @@ class BackwardTask : TiledTask<Isa, Real> {
                                              : differentiate<false>(w, part, head, lanes, lane);
     }
     if constexpr (kKeys) {
-      engine_.accumulate(value_sums_ + at, streamed_[1], part.offset, part.count, weights_,
+      engine_.accumulate(value_sums_.recent + at, streamed_[1], part.offset, part.count, weights_,
                          part.lanes);
     }
-    engine_.accumulate(sums_ + at, streamed_[0], part.offset, part.count, score_grads_, part.lanes);
+    engine_.accumulate(sums_.recent + at, streamed_[0], part.offset, part.count, score_grads_,
+                       part.lanes);
   }
 
   // Turns one vector's column of products into weights, and the weights' gradients into the
@@ -109,20 +116,23 @@ class BackwardTask : TiledTask<Isa, Real> {
       pairs.slope = S::all(slope_of<Real>(p_, w.s, head));
       pairs.salt = Ints{} + typename S::Int(salt_of(p_, w.s, head));
     }
-    const RowStatistics<Real>* known =
-        kKeys ? statistics_ + p_.lse_index(w.s, part.first, head) : nullptr;
+    const int64_t index = kKeys ? p_.lse_index(w.s, part.first, head) : 0;
+    const RowStatistics<Real>* const known = statistics_ + index;
+    const Real* const peaks = peaks_ + index;
     Real* const x = scores_ + lane;
     const int first = part.first;
-    Vec lse = lanes.a, delta = lanes.b;
+    Vec peak = lanes.peak, lse = lanes.lse, delta = lanes.delta;
     engine_.map(score_grads_, grads_, lane, part.count, [&](Vec grad, int64_t i) TK_INLINE_LAMBDA {
-      if constexpr (kKeys) lse = S::all(known[i].lse), delta = S::all(known[i].delta);
+      if constexpr (kKeys) {
+        peak = S::all(peaks[i]), lse = S::all(known[i].lse), delta = S::all(known[i].delta);
+      }
       Vec score = S::load(x + i * kWidth), derivative = S::all(1), kept = S::all(1);
       if constexpr (!kPlain) {
         (kKeys ? pairs.query : pairs.key) = Ints{} + int(first + i);
         if (scoring.adjusts) score = Math::adjust(scoring, w.s.shift(), pairs, score, derivative);
         if (scoring.threshold > 0) kept = Math::kept(scoring, pairs);
       }
-      Vec weight = Math::exp2(score * scoring.factor - lse);
+      Vec weight = Math::exp2((score - peak) * scoring.factor - lse);
       if constexpr (!kPlain) weight = Base::sees(lanes, first + i) ? weight : Vec{};
       if constexpr (kKeys) S::store(x + i * kWidth, weight * kept);
       return weight * (grad * kept - delta) * derivative;
@@ -131,18 +141,22 @@ class BackwardTask : TiledTask<Isa, Real> {
   }
 
   const AttentionGradients& g_;
-  RowStatistics<Real>* const statistics_;
+  const RowStatistics<Real>* const statistics_;
+  const Real* const peaks_;
   typename Base::Panels own_[2];
   typename Base::Products::Block streamed_[2];
-  Real *const sums_, *const value_sums_, *const scores_, *const grads_;
+  const Sums sums_, value_sums_;
+  Real *const scores_, *const grads_;
   const typename Base::Products::Weights weights_, score_grads_;
 };
 
 template <class Isa, class Real>
-void attention_gradients(const AttentionProblem& p, const AttentionGradients& g,
+void attention_gradients(const AttentionProblem& p, const AttentionGradients& gradients,
                          const Context& context) {
-  const Scratch memory(p.lse_count() * sizeof(RowStatistics<Real>));
-  auto* statistics = reinterpret_cast<RowStatistics<Real>*>(memory.get());
+  const Scratch memory(p.lse_count() * (sizeof(RowStatistics<Real>) + sizeof(Real)));
+  AttentionGradients g = gradients;
+  g.statistics = memory.get();
+  g.peaks = memory.get() + p.lse_count() * sizeof(RowStatistics<Real>);
   // A task here holds twice the tensors and sums that a forward one does.
   auto rows = [&](int64_t all) {
     using Task = TiledTask<Isa, Real>;
@@ -150,11 +164,10 @@ void attention_gradients(const AttentionProblem& p, const AttentionGradients& g,
   };
   const Scoring<Real> scoring(p);
   run_tiles<BackwardTask<Isa, Real, Owns::kQueries>>(
-      context, p, Tiling(p, Owns::kQueries, rows(p.lse_count()), p.group()), scoring, g,
-      statistics);
+      context, p, Tiling(p, Owns::kQueries, rows(p.lse_count()), p.group()), scoring, g);
   run_tiles<BackwardTask<Isa, Real, Owns::kKeys>>(
       context, p, Tiling(p, Owns::kKeys, rows(int64_t{p.k_items} * p.k_rows * p.kv_heads), 1),
-      scoring, g, statistics);
+      scoring, g);
 }
 
 }  // namespace torchkeel::cpu

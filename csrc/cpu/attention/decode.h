@@ -29,6 +29,9 @@ class DecodeTask {
 
  public:
   static constexpr int kStep = 16;
+  // The error of a running sum grows with the number of its terms. So after this many keys the sums
+  // are added to settled ones, and start again.
+  static constexpr int kSettleAfter = 128 * kStep;
 
   DecodeTask(Arena& arena, const AttentionProblem& p, const Tiling&, const Scoring<Real>& scoring,
              const Partials<Real>& partials)
@@ -38,6 +41,7 @@ class DecodeTask {
         stride_(Io::stride(p.head_size)),
         queries_(arena.take<Real>(int64_t{p.heads} * stride_)),
         sums_(arena.take<Real>(int64_t{p.heads} * stride_)),
+        settled_(arena.take<Real>(p.k_rows > kSettleAfter ? int64_t{p.heads} * stride_ : 0)),
         softmax_(arena.take<Softmax>(p.heads)),
         scores_(arena.take<Real>(kTileHeads * kStep)) {}
 
@@ -48,7 +52,7 @@ class DecodeTask {
 
  private:
   struct Softmax {
-    Vec sums, peaks, slopes;
+    Vec sums, peaks, slopes, settled_sums, settled_peaks;
   };
 
   // One KV head's rows in a step.
@@ -72,9 +76,12 @@ class DecodeTask {
                               : S::load(from + d, p_.head_size - d));
       }
     }
-    std::memset(sums_, 0, sizeof(Real) * p_.heads * stride_);
+    const bool settles = w.end - w.begin > kSettleAfter;
+    clear(sums_);
+    if (settles) clear(settled_);
+    const Vec unseen = S::all(-kInfinity<Real>);
     for_each_tile([&](auto heads, int head, int) {
-      Softmax& softmax = softmax_[head] = {Vec{}, S::all(-kInfinity<Real>), Vec{}};
+      Softmax& softmax = softmax_[head] = {Vec{}, unseen, Vec{}, Vec{}, unseen};
       for (int i = 0; i < kLanes; ++i)
         softmax.slopes[i] = slope_of<Real>(p_, w.s, head + i % heads);
     });
@@ -92,6 +99,7 @@ class DecodeTask {
     if (w.begin < w.end) advance(w.begin);
     for (int first = w.begin; first < w.end; first += step) {
       const int count = lesser(step, w.end - first);
+      if (first > w.begin && (first - w.begin) % kSettleAfter == 0) settle();
       advance(first + step);
       for_each_tile([&](auto heads, int head, int kv_head) {
         // After the last head comes the first of the next step.
@@ -104,16 +112,36 @@ class DecodeTask {
       });
     }
 
+    if (settles) settle();
     for_each_tile([&](auto heads, int head, int) {
+      const Softmax& softmax = softmax_[head];
       for (int h = 0; h < heads; ++h) {
         Real sum = 0;
-        for (int i = h; i < kLanes; i += heads) sum += softmax_[head].sums[i];
+        for (int i = h; i < kLanes; i += heads) sum += softmax.settled_sums[i] + softmax.sums[i];
         const int64_t index = w.split * p_.lse_count() + p_.lse_index(w.s, query, head + h);
-        write<T>(partials_.out + index * p_.head_size, sums_ + (head + h) * stride_,
-                 sum == 0 ? 0 : 1 / sum);
-        partials_.lse[index] = softmax_[head].peaks[h] * scoring_.factor + std::log2(sum);
+        write<T>(partials_.out + index * p_.head_size,
+                 (settles ? settled_ : sums_) + (head + h) * stride_, sum == 0 ? 0 : 1 / sum);
+        partials_.softmax[index] = {softmax.peaks[h], std::log2(sum)};
       }
     });
+  }
+
+  void clear(Real* sums) const { std::memset(sums, 0, sizeof(Real) * p_.heads * stride_); }
+
+  void settle() const {
+    for_each_tile([&](auto heads, int head, int) {
+      Softmax& softmax = softmax_[head];
+      const Vec correction =
+          Math::exp2((softmax.settled_peaks - Math::base(softmax.peaks)) * scoring_.factor);
+      softmax.settled_sums = softmax.settled_sums * correction + std::exchange(softmax.sums, Vec{});
+      softmax.settled_peaks = softmax.peaks;
+      for (int h = 0; h < heads; ++h) {
+        for (int d = 0, at = (head + h) * stride_; d < p_.head_size; d += kLanes, at += kLanes) {
+          S::store(settled_ + at, S::load(settled_ + at) * correction[h] + S::load(sums_ + at));
+        }
+      }
+    });
+    clear(sums_);
   }
 
   // Where each token has about a page of memory to itself, AMD's cores read half a step's pages
@@ -218,10 +246,7 @@ class DecodeTask {
     int d = 0;
     auto pass = [&](auto vectors, auto load) TK_INLINE_LAMBDA {
       constexpr int kVectors = decltype(vectors)::value;
-      Vec tile[kHeads * kVectors];
-#pragma GCC unroll 16
-      for (int t = 0; t < kHeads * kVectors; ++t)
-        tile[t] = S::load(sums + t / kVectors * stride + d + t % kVectors * kLanes);
+      Vec tile[kHeads * kVectors] = {};
       const Real* weights = scores_;
       for (int i = 0; i < count; ++i, weights += kHeads) {
         fetch<kVectors * kLanes>(ahead.template row<T>(i) + d);
@@ -234,8 +259,10 @@ class DecodeTask {
         }
       }
 #pragma GCC unroll 16
-      for (int t = 0; t < kHeads * kVectors; ++t)
-        S::store(sums + t / kVectors * stride + d + t % kVectors * kLanes, tile[t]);
+      for (int t = 0; t < kHeads * kVectors; ++t) {
+        Real* const to = sums + t / kVectors * stride + d + t % kVectors * kLanes;
+        S::store(to, S::load(to) + tile[t]);
+      }
       d += kVectors * kLanes;
     };
     auto whole = [](const T* from, int v)
@@ -294,7 +321,7 @@ class DecodeTask {
   const Scoring<Real>& scoring_;
   const Partials<Real>& partials_;
   const int stride_;
-  Real *const queries_, *const sums_;
+  Real *const queries_, *const sums_, *const settled_;
   Softmax* const softmax_;  // of the tile that starts at each head
   Real* const scores_;
 };
@@ -304,13 +331,14 @@ void attention_decode(const AttentionProblem& p, const Context& context) {
   using Task = DecodeTask<Isa, Real>;
   const int64_t rows = p.lse_count();
   const int splits = choose_splits(p, rows / p.heads, context.threads, 4 * Task::kStep);
-  const Scratch memory(splits * rows * (p.head_size + 1) * sizeof(Real));
-  Real* const out = reinterpret_cast<Real*>(memory.get());
-  const Partials<Real> partials{out, out + splits * rows * p.head_size};
+  const Scratch memory(Partials<Real>::count(p, splits) * sizeof(Real));
+  const auto partials = Partials<Real>::in(reinterpret_cast<Real*>(memory.get()), p, splits);
+  const Scoring<Real> scoring(p);
   run_tiles<Task>(context, p, Tiling(p, Owns::kQueries, p.heads, p.heads, splits, Task::kStep),
-                  Scoring<Real>(p), partials);
-  for_each_task(context, splits * rows / 1024, rows, 0,
-                [&](int64_t row, char*) { merge_splits<Isa>(p, partials, splits, row); });
+                  scoring, partials);
+  for_each_task(context, splits * rows / 1024, rows, 0, [&](int64_t row, char*) {
+    merge_splits<Isa>(p, scoring.factor, partials, splits, row);
+  });
 }
 
 }  // namespace torchkeel::cpu

@@ -21,7 +21,7 @@ class ForwardTask : TiledTask<Isa, Real> {
               const Scoring<Real>& scoring)
       : Base(arena, p, tiling, scoring),
         queries_(this->take_panels(arena)),
-        sums_(this->take_sums(arena)),
+        sums_(this->take_sums(arena, p.k_rows)),
         streamed_{engine_.take_block(arena, kMultiply), engine_.take_block(arena, kAccumulate)},
         scores_(arena.take<Real>(kStep * kWidth)),
         weights_(engine_.take_weights(arena, scores_)) {}
@@ -30,9 +30,9 @@ class ForwardTask : TiledTask<Isa, Real> {
     [[maybe_unused]] const typename Base::Products::Scope scope;
     this->describe_rows(w, [&](Lanes& lanes, int i, int, int head) {
       lanes.slope[i] = slope_of<Real>(p_, w.s, head), lanes.salt[i] = salt_of(p_, w.s, head);
-      lanes.a[i] = -kInfinity<Real>;
+      lanes.peak[i] = lanes.settled_peak[i] = -kInfinity<Real>;
     });
-    this->clear(w, sums_);
+    this->clear(w, sums_.recent);
 
     auto locate = [&](int position, const char*& key, const char*& value) {
       const Slot slot = p_.template slot<kFamily>(w.s, position);
@@ -44,9 +44,18 @@ class ForwardTask : TiledTask<Isa, Real> {
       return is_last ? this->list_own(list, p_.out, w.s.q, 0, w.rows) : list;
     };
     int loaded = 0;
-    this->stream(w, streamed_, 2, locate, also, [&](const Part& part) {
+    auto settle = [&] {
+      this->settle(w, sums_, [&](Lanes& lanes) {
+        const Vec correction =
+            Math::exp2((lanes.settled_peak - Math::base(lanes.peak)) * scoring_.factor);
+        lanes.settled_sum = lanes.settled_sum * correction + std::exchange(lanes.sum, Vec{});
+        lanes.settled_peak = lanes.peak;
+        return correction;
+      });
+    };
+    this->stream(w, streamed_, 2, locate, also, settle, [&](const Part& part) {
       for (; loaded <= part.panel; ++loaded) this->load_own(w, queries_, loaded, p_.q, w.s.q);
-      Real* sums = sums_ + part.panel * this->sums_size_;
+      Real* sums = sums_.recent + part.panel * this->sums_size_;
       if (!try_overlapped(part)) {
         multiply(part, part.count);
         for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(w, part, lane, sums);
@@ -54,13 +63,15 @@ class ForwardTask : TiledTask<Isa, Real> {
       engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
     });
 
-    this->store(w, p_.out, w.s.q, sums_,
-                [](const Lanes& lanes) { return lanes.b == 0 ? Vec{} : 1 / lanes.b; });
+    if (this->has_settled_) settle();
+    auto sum_of = [](const Lanes& lanes) { return lanes.settled_sum + lanes.sum; };
+    this->store(w, p_.out, w.s.q, this->total(sums_),
+                [&](const Lanes& lanes) { return sum_of(lanes) == 0 ? Vec{} : 1 / sum_of(lanes); });
     for (int r = 0; r < w.rows; ++r) {
       const Lanes& lanes = this->lanes_[r / kLanes];
       const int i = r % kLanes;
-      static_cast<Real*>(p_.lse)[p_.lse_index(w.s, lanes.position[i], lanes.head[i])] =
-          lanes.a[i] * scoring_.factor * Real(kLn2) + std::log(lanes.b[i]);
+      write_softmax<Real>(p_, scoring_.factor, p_.lse_index(w.s, lanes.position[i], lanes.head[i]),
+                          {lanes.peak[i], std::log2(sum_of(lanes)[i])});
     }
   }
 
@@ -79,12 +90,13 @@ class ForwardTask : TiledTask<Isa, Real> {
       Lanes* const lanes = this->lanes_ + part.panel * kVectors;
       Vec peak[kVectors], sum[kVectors] = {};
       Ints fresh = {};
-      for (int v = 0; v < kVectors; ++v) peak[v] = lanes[v].a, fresh |= lanes[v].b == 0;
+      for (int v = 0; v < kVectors; ++v)
+        peak[v] = lanes[v].peak, fresh |= peak[v] == -kInfinity<Real>;
       // A row that has seen no key yet starts from the peak of the first few.
       if (S::any(fresh)) {
         multiply(part, kAlign);
         for (int v = 0; v < kVectors; ++v)
-          peak[v] = lanes[v].b == 0 ? highest(scores_ + v * kLanes, kAlign) : peak[v];
+          peak[v] = peak[v] == -kInfinity<Real> ? highest(scores_ + v * kLanes, kAlign) : peak[v];
       }
       const Real factor = scoring_.factor;
       engine_.multiply_and_map(weights_, scores_, streamed_[0], part.offset, part.count,
@@ -98,7 +110,7 @@ class ForwardTask : TiledTask<Isa, Real> {
       for (int v = 0; v < kVectors; ++v) {
         if (S::any(~(sum[v] <= kMost))) return false;
       }
-      for (int v = 0; v < kVectors; ++v) lanes[v].a = peak[v], lanes[v].b += sum[v];
+      for (int v = 0; v < kVectors; ++v) lanes[v].peak = peak[v], lanes[v].sum += sum[v];
       return true;
     }
     return false;
@@ -127,14 +139,15 @@ class ForwardTask : TiledTask<Isa, Real> {
     update(part.open_end, part.count, mask);
 
     const Real factor = scoring_.factor;
-    if (const Vec peak = highest(x, part.count); S::any((peak - lanes.a) * factor > Math::kSlack)) {
-      const Vec raised = Math::max(lanes.a, peak);
-      const Vec correction = Math::exp2((lanes.a - Math::base(raised)) * factor);
-      if (S::any(lanes.b != 0)) this->scale(sums + lane, correction);
-      lanes.a = raised, lanes.b *= correction;
+    if (const Vec peak = highest(x, part.count);
+        S::any((peak - lanes.peak) * factor > Math::kSlack)) {
+      const Vec raised = Math::max(lanes.peak, peak);
+      const Vec correction = Math::exp2((lanes.peak - Math::base(raised)) * factor);
+      if (S::any(lanes.sum != 0)) this->scale(sums + lane, correction);
+      lanes.peak = raised, lanes.sum *= correction;
     }
 
-    const Vec base = Math::base(lanes.a);
+    const Vec base = Math::base(lanes.peak);
     Vec sum = {};
     auto weight = [&](Vec v, int) TK_INLINE_LAMBDA {
       const Vec result = Math::exp2((v - base) * factor);
@@ -147,7 +160,7 @@ class ForwardTask : TiledTask<Isa, Real> {
     } else {
       engine_.map(weights_, scores_, lane, part.count, weight);
     }
-    lanes.b += sum;
+    lanes.sum += sum;
   }
 
   TK_INLINE static Vec highest(const Real* column, int count) {
@@ -163,7 +176,7 @@ class ForwardTask : TiledTask<Isa, Real> {
   }
 
   typename Base::Panels queries_;
-  Real* const sums_;
+  const typename Base::Sums sums_;
   typename Base::Products::Block streamed_[2];  // keys, values
   Real* const scores_;
   const typename Base::Products::Weights weights_;

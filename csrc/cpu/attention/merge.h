@@ -9,15 +9,16 @@
 namespace torchkeel::cpu {
 
 template <class Isa, class Real>
-void merge_splits(const AttentionProblem& p, const Partials<Real>& partials, int splits,
-                  int64_t row) {
+void merge_splits(const AttentionProblem& p, Real factor, const Partials<Real>& partials,
+                  int splits, int64_t row) {
   using S = Simd<Isa, Real>;
   const int64_t rows = p.lse_count();
   Real peak = -kInfinity<Real>, sum = 0, shares[kMostSplits], out[kMostHeadSize];
-  for (int i = 0; i < splits; ++i) peak = greater(peak, partials.lse[i * rows + row]);
+  for (int i = 0; i < splits; ++i) peak = greater(peak, partials.softmax[i * rows + row].peak);
+  const Real base = peak == -kInfinity<Real> ? 0 : peak;
   for (int i = 0; i < splits; ++i) {
-    sum += shares[i] =
-        std::exp2(partials.lse[i * rows + row] - (peak == -kInfinity<Real> ? 0 : peak));
+    const RowSoftmax<Real> split = partials.softmax[i * rows + row];
+    sum += shares[i] = std::exp2((split.peak - base) * factor + split.log_sum);
   }
   for (int d = 0; d < p.head_size; d += S::kLanes) {
     typename S::Vec total = {};
@@ -28,7 +29,7 @@ void merge_splits(const AttentionProblem& p, const Partials<Real>& partials, int
     S::store(out + d, total * (sum == 0 ? 0 : 1 / sum));
   }
   Rows<Isa, Real>::store(p.row_of(p.out, row), p.dtype, out, p.head_size);
-  static_cast<Real*>(p.lse)[row] = peak * Real(kLn2) + std::log(sum);
+  write_softmax<Real>(p, factor, row, {peak, std::log2(sum)});
 }
 
 }  // namespace torchkeel::cpu

@@ -66,6 +66,8 @@ struct VectorScores {
       const Vec t = tanh(x);
       x = t * scoring.cap, derivative = 1 - t * t;
     }
+    // Forward and backward must round alike, so the compiler is left only one product to fuse.
+    asm("" : "+m"(x));
     const Vec distance = __builtin_convertvector(pairs.query + shift - pairs.key, Vec);
     return x - pairs.slope * max(distance, -distance);
   }

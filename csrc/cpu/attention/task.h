@@ -13,6 +13,8 @@ class TiledTask {
   using Products = Engine<Isa, Real>;
   static constexpr int kWidth = Products::kWidth, kStep = Products::kStep;
   static constexpr int kMostOwned = 512;
+  // How many streamed rows go into one running sum.
+  static constexpr int kSettleAfter = 64 * kStep;
 
   // As many rows as stay in L2 with their sums, but few enough that every thread has several tasks.
   static int rows_per_task(const AttentionProblem& p, int64_t all_rows, const Context& context) {
@@ -33,8 +35,9 @@ class TiledTask {
     Ints position, head, first, end;
     Vec slope;
     Ints salt;
-    // Forward: the softmax's peak and sum. Backward: a query's statistics.
-    Vec a, b;
+    Vec peak;
+    Vec sum, settled_peak, settled_sum;  // forward
+    Vec lse, delta;                      // backward, where the rows are queries
   };
 
   // A part of a step that one panel sees something of.
@@ -69,10 +72,38 @@ class TiledTask {
     return panels;
   }
 
-  Real* take_sums(Arena& arena) const { return arena.take<Real>(panels_ * sums_size_); }
+  // The error of a running sum grows with the number of its terms. So a long one has two levels:
+  // now and then `recent` is added to `settled`, and starts again.
+  struct Sums {
+    Real *recent, *settled;
+  };
+
+  Sums take_sums(Arena& arena, int64_t most_streamed) const {
+    const int size = panels_ * sums_size_;
+    return {arena.take<Real>(size), arena.take<Real>(most_streamed < kSettleAfter ? 0 : size)};
+  }
+
   void clear(const Work& w, Real* sums) const {
     std::memset(sums, 0, ceil_div(w.rows, kWidth) * sums_size_ * sizeof(Real));
   }
+
+  // First multiplies each settled row by what `correct(lanes)` gives for it.
+  template <class Correct>
+  void settle(const Work& w, const Sums& sums, Correct correct) const {
+    if (!has_settled_) clear(w, sums.settled);
+    for (int r = 0; r < w.rows; r += kLanes) {
+      const Vec correction = correct(lanes_[r / kLanes]);
+      for (int d = 0, at = r / kWidth * sums_size_ + r % kWidth; d < p_.head_size;
+           ++d, at += kWidth) {
+        S::store(sums.settled + at,
+                 S::load(sums.settled + at) * correction + S::load(sums.recent + at));
+      }
+    }
+    clear(w, sums.recent);
+  }
+
+  // Where the whole of a sum is. If the task has settled, it must first do so once more.
+  Real* total(const Sums& sums) const { return has_settled_ ? sums.settled : sums.recent; }
 
   // Calls `f(lanes, lane, position, head)` for each owned row, once its lane is filled in.
   template <class F>
@@ -110,10 +141,10 @@ class TiledTask {
 
   // Loads each step of the two streamed tensors, whose rows `locate(position, one, other)` finds,
   // and calls `f` with its parts. Meanwhile the next step is fetched, after up to 2 * kMostOwned
-  // rows that `also(list, is_first, is_last)` lists.
-  template <class Locate, class Also, class F>
+  // rows that `also(list, is_first, is_last)` lists. Calls `settle_all` when the sums need it.
+  template <class Locate, class Also, class Settle, class F>
   void stream(const Work& w, typename Products::Block (&blocks)[2], int products_per_part,
-              Locate locate, Also also, F f) {
+              Locate locate, Also also, Settle settle_all, F f) {
     const char* list[2 * kMostOwned + 2 * kStep];
     const char** rows = list;
     auto find = [&](int first) {
@@ -128,6 +159,7 @@ class TiledTask {
       engine_.fetch({list, int(rows - list) + 2 * next, p_.head_size * size_of(p_.dtype)},
                     products_per_part * ceil_div(w.rows, kWidth));
       for_each_part(w, first, count, f);
+      if ((unsettled_ += count) >= kSettleAfter) settle_all(), has_settled_ = true, unsettled_ = 0;
       count = next;
     }
   }
@@ -184,6 +216,8 @@ class TiledTask {
   const int panels_, sums_size_;
   Lanes* const lanes_;
   Real* const rows_;
+  int unsettled_ = 0;
+  bool has_settled_ = false;
 };
 
 }  // namespace torchkeel::cpu

@@ -12,14 +12,13 @@ void attention_decode_sm80(const AttentionProblem&, const Context&);
 template <Family, class T, int kHead>
 void attention_sm90(const AttentionProblem&, const Context&);
 template <class T, int kHead>
-void attention_backward_sm80(const AttentionProblem&, const AttentionGradients&, const void*,
-                             const Context&);
+void attention_backward_sm80(const AttentionProblem&, const AttentionGradients&, const Context&);
 template <class T, int kHead>
-void attention_backward_sm90(const AttentionProblem&, const AttentionGradients&, const void*,
-                             const Context&);
+void attention_backward_sm90(const AttentionProblem&, const AttentionGradients&, const Context&);
 
 namespace {
 
+using gpu::Served;
 using keel::receipt::has;
 
 // The best path for a problem that suits_tuned. `like_q` is a further input shaped as q is.
@@ -38,32 +37,32 @@ Path usable_path(const AttentionProblem& p, const Heads& like_q, Path best) {
 }
 
 template <Family kFamily, class T, int kHead>
-bool forward(const AttentionProblem& p, const Context& context) {
+Served forward(const AttentionProblem& p, const Context& context) {
   [[maybe_unused]] const Path path = usable_path(p, p.q, context.path);
   if constexpr (has(KernelName(family_name(kFamily), "sm90"), kTypeName<T>, kHead)) {
-    if (path >= Path::kSm90) return attention_sm90<kFamily, T, kHead>(p, context), true;
+    if (path >= Path::kSm90) return attention_sm90<kFamily, T, kHead>(p, context), Served::kYes;
   }
   if constexpr (has(KernelName(family_name(kFamily), "sm80"), kTypeName<T>, kHead)) {
     if constexpr (kFamily == Family::kDecode) {
-      if (path >= Path::kSm80) return attention_decode_sm80<T, kHead>(p, context), true;
+      const Served served = p.q_starts ? Served::kYes : Served::kAndGuarded;
+      if (path >= Path::kSm80) return attention_decode_sm80<T, kHead>(p, context), served;
     } else if (path >= Path::kSm80) {
-      return attention_sm80<kFamily, T, kHead>(p, context), true;
+      return attention_sm80<kFamily, T, kHead>(p, context), Served::kYes;
     }
   }
-  return false;
+  return Served::kNo;
 }
 
 template <class T, int kHead>
-bool backward(const AttentionProblem& p, const AttentionGradients& g, const void* rows,
-              const Context& context) {
+Served backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
   [[maybe_unused]] const Path path = usable_path(p, g.out, context.path);
   if constexpr (has("attention_backward_sm90", kTypeName<T>, kHead)) {
-    if (path >= Path::kSm90) return attention_backward_sm90<T, kHead>(p, g, rows, context), true;
+    if (path >= Path::kSm90) return attention_backward_sm90<T, kHead>(p, g, context), Served::kYes;
   }
   if constexpr (has("attention_backward_sm80", kTypeName<T>, kHead)) {
-    if (path >= Path::kSm80) return attention_backward_sm80<T, kHead>(p, g, rows, context), true;
+    if (path >= Path::kSm80) return attention_backward_sm80<T, kHead>(p, g, context), Served::kYes;
   }
-  return false;
+  return Served::kNo;
 }
 
 }  // namespace
@@ -76,8 +75,8 @@ void attention(const AttentionProblem& p, const Context& context) {
 
 void attention_backward(const AttentionProblem& p, const AttentionGradients& g,
                         const Context& context) {
-  gpu::dispatch_attention_backward(p, g, context, [&](auto type, auto size, const void* rows) {
-    return backward<decltype(type), decltype(size)::value>(p, g, rows, context);
+  gpu::dispatch_attention_backward(p, g, context, [&](auto type, auto size, const auto& ready) {
+    return backward<decltype(type), decltype(size)::value>(p, ready, context);
   });
 }
 

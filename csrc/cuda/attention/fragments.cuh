@@ -35,9 +35,12 @@ struct AttentionLaunch {
   AttentionProblem p;
   Scoring<float> scoring;
   Tiling tiling;
-  Partials<float> partials;      // decode
-  AttentionGradients g;          // backward
-  const Statistics* statistics;  // backward
+  Partials<float> partials;  // decode
+  AttentionGradients g;      // backward
+
+  __device__ const Statistics* statistics() const {
+    return static_cast<const Statistics*>(g.statistics);
+  }
 };
 
 // The gradients that a backward kernel makes. At head size 256, registers hold only one at a time.
@@ -151,7 +154,10 @@ struct ForwardRows : OwnRows {
     if (scoring.adjusts) adjust(launch, w, first, x);
     mask(w, first, x, -kInfinity<float>);
     follow_peaks(scoring, x);
-    const float base[2] = {softmax[0].base(), softmax[1].base()};
+    float base[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r)
+      base[r] = is_large(scoring, r) ? 0 : softmax[r].peak * scoring.factor;
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       x[e] = FastMath::exp2(x[e] * scoring.factor - base[row_of(e)]);
@@ -171,7 +177,8 @@ struct ForwardRows : OwnRows {
   }
 
   struct Totals {
-    float normaliser, lse;  // the latter in base 2
+    float normaliser;
+    RowSoftmax<float> softmax;
   };
 
   // Of row r, once all keys have been weighed. Called by the whole warp.
@@ -180,7 +187,7 @@ struct ForwardRows : OwnRows {
     sum += gpu::exchange(sum, 1);
     sum += gpu::exchange(sum, 2);
     // The sum is 0, or else about 1 or more, which the quick forms take without loss.
-    return {sum == 0 ? 0 : __fdividef(1, sum), softmax[r].peak + __log2f(sum)};
+    return {sum == 0 ? 0 : __fdividef(1, sum), {softmax[r].peak, __log2f(sum)}};
   }
 
   // Writes the output and the log-sum-exp.
@@ -192,20 +199,25 @@ struct ForwardRows : OwnRows {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       if (!exists[r] || first_col() != 0) continue;
-      static_cast<float*>(p.lse)[p.lse_index(w.s, position[r], head[r])] =
-          rows[r].lse * float(kLn2);
+      write_softmax(p, launch.scoring.factor, p.lse_index(w.s, position[r], head[r]),
+                    rows[r].softmax);
     }
     store<T>(p.out, w.s.q, p.head_size, sums, {rows[0].normaliser, rows[1].normaliser});
   }
 
  private:
+  // Whether row r's peak can't be the offset of a multiply-add. Nor can that of a row with no key.
+  __device__ __forceinline__ bool is_large(const Scoring<float>& scoring, int r) const {
+    return fabsf(softmax[r].peak * scoring.factor) > kLargePeak;
+  }
+
   // Most steps raise no peak, and are spared the correction, because a weight may pass 1. It may
   // not pass the thread's sum so far: one that dominates its row must be exactly 1, or its rounding
   // shows. Nor 256, for fp16's range, all of which dropout needs to scale weights up. Each row
-  // decides for itself, so that its bits don't depend on the rest of its warp.
+  // decides for itself, so that its bits don't depend on the rest of its warp. A large peak is
+  // subtracted from the scores here.
   template <int kCount>
-  __device__ __forceinline__ void follow_peaks(const Scoring<float>& scoring,
-                                               const float (&x)[kCount]) {
+  __device__ __forceinline__ void follow_peaks(const Scoring<float>& scoring, float (&x)[kCount]) {
     constexpr float kMostSlack = 8;
     const float allowed = scoring.threshold == 0 ? kMostSlack : 0;
     float peaks[4] = {x[0], x[1], x[2], x[3]}, highest[2];
@@ -215,18 +227,24 @@ struct ForwardRows : OwnRows {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float slack = allowed * __saturatef(FastMath::log2(softmax[r].sum) / kMostSlack);
-      highest[r] = fmaxf(peaks[2 * r], peaks[2 * r + 1]) * scoring.factor;
-      outgrows[r] = highest[r] > softmax[r].peak + slack;
+      highest[r] = fmaxf(peaks[2 * r], peaks[2 * r + 1]);
+      outgrows[r] = (highest[r] - softmax[r].peak) * scoring.factor > slack;
     }
-    raised_ = __any_sync(~0u, outgrows[0] | outgrows[1]);
+    raised_ = __any_sync(~0u, outgrows[0] | outgrows[1] | subtracts_);
     if (!raised_) return;
+    float large[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float peak = outgrows[r] ? highest[r] : -kInfinity<float>;
       peak = fmaxf(peak, gpu::exchange(peak, 1));
       peak = fmaxf(peak, gpu::exchange(peak, 2));
-      correction_[r] = softmax[r].raise(peak);
+      correction_[r] = softmax[r].raise(peak, scoring.factor);
+      large[r] = is_large(scoring, r) ? softmax[r].base() : 0;
     }
+    subtracts_ = __any_sync(~0u, large[0] != 0 || large[1] != 0);
+    if (!subtracts_) return;
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) x[e] -= large[row_of(e)];
   }
 
   template <int kCount, class F>
@@ -254,11 +272,12 @@ struct ForwardRows : OwnRows {
     }
     if (launch.p.slopes == nullptr) return;
     each(launch, w, first, x, [](float score, const Scorer& scorer, int query, int key) {
-      return score - scorer.penalty(query, key);
+      return scorer.penalised(score, query, key);
     });
   }
 
-  bool raised_;  // in any of the warp's rows, by the last step
+  // In any of the warp's rows, by the last step.
+  bool raised_, subtracts_ = false;
   float correction_[2];
 };
 
@@ -271,15 +290,16 @@ struct BackwardRows : OwnRows {
   static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys;
 
   Statistics own[2];
+  bool has_peaks;
 
   template <class Rows>
   __device__ __forceinline__ BackwardRows(const AttentionLaunch& launch, const Rows& tiling,
                                           const Work& w, int first)
-      : OwnRows(tiling, w, first) {
+      : OwnRows(tiling, w, first), has_peaks(__ldg(launch.g.has_peaks) != 0) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       own[r] = !kOwnsKeys && exists[r]
-                   ? launch.statistics[launch.p.lse_index(w.s, position[r], head[r])]
+                   ? launch.statistics()[launch.p.lse_index(w.s, position[r], head[r])]
                    : Statistics{kInfinity<float>, 0};
     }
   }
@@ -297,6 +317,10 @@ struct BackwardRows : OwnRows {
   __device__ __forceinline__ void begin(const AttentionLaunch& launch, const Work& w, Step step,
                                         float (&x)[kCount]) const {
     if (!launch.scoring.is_plain()) return;
+    if (has_peaks) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) x[e] -= peak(launch, w, step, e);
+    }
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       x[e] = FastMath::exp2(x[e] * launch.scoring.factor - known(step, e).lse);
@@ -314,10 +338,12 @@ struct BackwardRows : OwnRows {
         grads[e] = x[e] * (grads[e] - known(step, e).delta);
       return;
     }
-    if (scoring.threshold == 0 && launch.p.slopes == nullptr && scoring.cap > 0) {
-      adjusted<true>(launch, w, step, x, grads);
+    if (!has_peaks && scoring.threshold == 0 && launch.p.slopes == nullptr && scoring.cap > 0) {
+      adjusted<Options::kSoftcap>(launch, w, step, x, grads);
+    } else if (!has_peaks && !scoring.adjusts) {
+      adjusted<Options::kDropout>(launch, w, step, x, grads);
     } else {
-      adjusted<false>(launch, w, step, x, grads);
+      adjusted<Options::kAny>(launch, w, step, x, grads);
     }
     if constexpr (kValues) mask(w, step.first, x, 0);
     if constexpr (kScores) mask(w, step.first, grads, 0);
@@ -342,8 +368,22 @@ struct BackwardRows : OwnRows {
     return kOwnsKeys ? step.statistics[first_col() + col_of(e)] : own[row_of(e)];
   }
 
-  // Softcap alone is common enough to have a loop without the rest.
-  template <bool kOnlyCapped, int kCount>
+  // Seldom needed, so read from where it lies.
+  __device__ __forceinline__ float peak(const AttentionLaunch& launch, const Work& w, Step step,
+                                        int e) const {
+    const float* peaks = static_cast<const float*>(launch.g.peaks);
+    if constexpr (kOwnsKeys) {
+      return peaks[launch.p.lse_index(w.s, step.first + first_col(), step.head) + col_of(e)];
+    } else {
+      const int r = row_of(e);
+      return exists[r] ? peaks[launch.p.lse_index(w.s, position[r], head[r])] : 0;
+    }
+  }
+
+  // Softcap alone and dropout alone are common enough to have loops without the rest.
+  enum class Options { kSoftcap, kDropout, kAny };
+
+  template <Options kOptions, int kCount>
   __device__ __forceinline__ void adjusted(const AttentionLaunch& launch, const Work& w, Step step,
                                            float (&x)[kCount], float (&grads)[kCount]) const {
     const Scoring<float>& scoring = launch.scoring;
@@ -355,11 +395,18 @@ struct BackwardRows : OwnRows {
         if (row_of(e) != r) continue;
         const int other = step.first + first_col() + col_of(e);
         const int query = kOwnsKeys ? other : position[r], key = kOwnsKeys ? position[r] : other;
-        float derivative = 1,
-              score = scorer.capped(x[e], kOnlyCapped || scoring.cap > 0, derivative);
-        if constexpr (!kOnlyCapped) score -= scorer.penalty(query, key);
+        float derivative = 1, score;
+        if constexpr (kOptions == Options::kSoftcap) {
+          score = scorer.capped(x[e], true, derivative);
+        } else if constexpr (kOptions == Options::kDropout) {
+          score = x[e] * scoring.factor;
+        } else {
+          score = scorer.score(x[e], query, key, derivative);
+          if (has_peaks) score -= peak(launch, w, step, e);
+          score *= scoring.factor;
+        }
         const float weight = FastMath::exp2(score - known(step, e).lse);
-        const float kept = kOnlyCapped ? 1 : scorer.kept(query, key);
+        const float kept = kOptions == Options::kSoftcap ? 1 : scorer.kept(query, key);
         x[e] = weight * kept;
         if constexpr (kScores)
           grads[e] = weight * (grads[e] * kept - known(step, e).delta) * derivative;

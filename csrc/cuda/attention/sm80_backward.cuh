@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
     commit_copies();
     if (const int r = threadIdx.x; kKeys && r < kStep) {
       statistics[stage][r] =
-          launch.statistics[p.lse_index(w.s, lesser(first + r, w.end - 1), head)];
+          launch.statistics()[p.lse_index(w.s, lesser(first + r, w.end - 1), head)];
     }
   };
   const int group = kKeys ? p.group() : 1;
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
 
 template <class T, int kHead>
 void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients& g,
-                             const void* statistics, const Context& context) {
+                             const Context& context) {
   using Shape = sm80::BackwardShape<kHead>;
   for_each_pass<kHead>([&](auto pass) {
     constexpr Pass kPass = decltype(pass)::value;
@@ -97,8 +97,7 @@ void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients
                               ? Tiling(p, Owns::kQueries, Shape::kRows, p.group())
                               : Tiling(p, Owns::kKeys, Shape::kRows, 1);
     sm80::launch(sm80::backward_kernel<T, kHead, kPass>, Shape::kThreads, Shape::kSharedBytes,
-                 {p, Scoring<float>(p), tiling, {}, g, static_cast<const Statistics*>(statistics)},
-                 context);
+                 {p, Scoring<float>(p), tiling, {}, g}, context);
   });
 }
 

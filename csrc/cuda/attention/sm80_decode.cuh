@@ -6,6 +6,7 @@
 // early, and on an H100 takes about as long as merging in a cluster does.
 #pragma once
 
+#include "common/attention/faults.h"
 #include "cuda/attention/sm80_tile.cuh"
 #include "gpu/attention/rows.h"
 #include "gpu/early_launch.cuh"
@@ -22,7 +23,8 @@ union WarpMemory {
   alignas(128) char ring[2 * kStages][Tile::kBytes];
   // Attention over the warp's keys. The padding spreads its writes over all banks.
   struct {
-    float out[kRows][kHead + 8], lse[kRows];
+    float out[kRows][kHead + 8];
+    RowSoftmax<float> softmax[kRows];
   } result;
 };
 
@@ -31,30 +33,30 @@ __device__ __forceinline__ int warps() { return blockDim.x / 32; }
 // Four columns of one row's result.
 struct Piece {
   float4 out;
-  float lse;
+  RowSoftmax<float> softmax;
 };
 
 template <class Memory>
-__device__ __forceinline__ Piece merge_warps(const Memory* memory, int row, int col) {
+__device__ __forceinline__ Piece merge_warps(const Memory* memory, float factor, int row, int col) {
   Piece pieces[kMostWarps];
   gpu::OnlineSoftmax<float, FastMath> softmax;
 #pragma unroll
   for (int i = 0; i < kMostWarps; ++i) {
     const auto& from = memory[lesser(i, warps() - 1)].result;
-    pieces[i] = {*reinterpret_cast<const float4*>(&from.out[row][col]), from.lse[row]};
-    softmax.peak = fmaxf(softmax.peak, pieces[i].lse);
+    pieces[i] = {*reinterpret_cast<const float4*>(&from.out[row][col]), from.softmax[row]};
+    softmax.peak = fmaxf(softmax.peak, pieces[i].softmax.peak);
   }
   float4 out{};
 #pragma unroll
   for (int i = 0; i < kMostWarps; ++i) {
     if (i == warps()) break;
-    const float share = FastMath::exp2(pieces[i].lse - softmax.base());
+    const float share = softmax.weight(pieces[i].softmax, factor);
     const float4 x = pieces[i].out;
     out = {out.x + share * x.x, out.y + share * x.y, out.z + share * x.z, out.w + share * x.w};
     softmax.sum += share;
   }
   const float by = softmax.normaliser();
-  return {{out.x * by, out.y * by, out.z * by, out.w * by}, softmax.lse()};
+  return {{out.x * by, out.y * by, out.z * by, out.w * by}, softmax.result()};
 }
 
 // Writes a piece to the output, or as a split's own where a second kernel merges them.
@@ -68,13 +70,23 @@ __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work&
   if (launch.partials.out != nullptr) {
     index += w.split * p.lse_count();
     *reinterpret_cast<float4*>(launch.partials.out + index * p.head_size + col) = piece.out;
-    if (col == 0) launch.partials.lse[index] = piece.lse;
+    if (col == 0) launch.partials.softmax[index] = piece.softmax;
     return;
   }
   T* to = reinterpret_cast<T*>(row_at(p.out, w.s.q, position, head)) + col;
   *reinterpret_cast<uint2*>(to) = {pack_pair<T>(piece.out.x, piece.out.y),
                                    pack_pair<T>(piece.out.z, piece.out.w)};
-  if (col == 0) static_cast<float*>(p.lse)[index] = piece.lse * float(kLn2);
+  if (col == 0) write_softmax(p, launch.scoring.factor, index, piece.softmax);
+}
+
+// Whether this warp finds a bad index in its share of those of the sequence. The kernel looks for
+// itself, since a guard's launch would slow a short call down.
+__device__ __forceinline__ bool finds_fault(const AttentionLaunch& launch, const Work& w) {
+  const AttentionProblem& p = launch.p;
+  if (p.q_starts) return false;
+  const int page = find_bad_page(p, w.s, rows_in_use(p, w.s), w.split * blockDim.x + threadIdx.x,
+                                 launch.tiling.splits() * blockDim.x);
+  return __any_sync(~0u, page >= 0 || has_bad_bounds(p, w.s));
 }
 
 // Attention over one warp's keys: kKeys in every step of the block.
@@ -123,6 +135,8 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
     }
   }
 
+  if (finds_fault(launch, w)) rows.softmax[0].sum = rows.softmax[1].sum = kNan<float>;
+
   float sums[1][kHead / 2] = {};
   for (int first = begin, stage = 0; first < w.end; first += step) {
     wait_copies<kStages - 1>();
@@ -149,7 +163,7 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
     const ForwardRows::Totals totals = rows.totals(r);
     const int row = lane / 4 + 8 * r;
     if (!rows.exists[r]) continue;
-    if (first_col() == 0) memory.result.lse[row] = totals.lse;
+    if (first_col() == 0) memory.result.softmax[row] = totals.softmax;
 #pragma unroll
     for (int e = 2 * r; e < kHead / 2; e += 4) {
       *reinterpret_cast<float2*>(&memory.result.out[row][first_col() + col_of(e)]) = {
@@ -171,7 +185,7 @@ __global__ void __launch_bounds__(32 * kMostWarps)
   for (int i = threadIdx.x; i < w.rows * kHead / 4; i += blockDim.x) {
     const int row = i / (kHead / 4), col = i % (kHead / 4) * 4;
     if (col >= launch.p.head_size) continue;
-    write<T>(launch, w, row, col, merge_warps(memory, row, col));
+    write<T>(launch, w, row, col, merge_warps(memory, launch.scoring.factor, row, col));
   }
 }
 

@@ -87,14 +87,14 @@ __global__ void __launch_bounds__(BackwardPipeline<kHead, kPass>::kThreads, 1)
 
 template <class T, int kHead>
 void attention_backward_sm90(const AttentionProblem& p, const AttentionGradients& g,
-                             const void* statistics, const Context& context) {
+                             const Context& context) {
   const KeySplits splits(p, sm90::BackwardPipeline<kHead, Pass::kKeys>::kRows, context);
   AttentionGradients parts = g;
   parts.k = splits.parts_of(g.k, p, context), parts.v = splits.parts_of(g.v, p, context);
   for_each_pass<kHead>([&](auto pass) {
     constexpr Pass kPass = decltype(pass)::value;
     sm90::launch<sm90::BackwardPipeline<kHead, kPass>>(
-        sm90::backward_kernel<T, kHead, kPass>, p, parts, statistics,
+        sm90::backward_kernel<T, kHead, kPass>, p, parts,
         kPass == Pass::kQueries ? 1 : splits.count(), context);
   });
   if (splits.count() > 1) add_splits<T>(p, parts, g, splits.count(), context);

@@ -193,7 +193,7 @@ __global__ void __launch_bounds__(Pipeline::kThreads, Pipeline::kResident)
 template <class T, Family kFamily, int kHead, int kGroups, int kStep, int kResident = 1>
 void forward(const AttentionProblem& p, const Context& context) {
   using P = Pipeline<kHead, kGroups, kStep, 1, false, kResident>;
-  launch<P>(forward_kernel<T, P, kFamily>, p, {}, nullptr, 1, context);
+  launch<P>(forward_kernel<T, P, kFamily>, p, {}, 1, context);
 }
 
 }  // namespace sm90

@@ -131,14 +131,16 @@ struct Pipeline {
 
   // The 32 boxes from `first` on, which are a whole number of steps: a look-up for each step would
   // make the loads fall behind. A box past the end repeats its step's first, which is finite, and
-  // is masked.
+  // is masked. The rows before `seen` come as zeros, since they may hold anything.
   __device__ __forceinline__ static Boxes look_up(const AttentionProblem& p, const Work& w,
-                                                  int first, int box_rows) {
+                                                  int first, int seen, int box_rows) {
     int offset = threadIdx.x % 32 * box_rows;
     if (first + offset >= w.end) offset -= offset % kStep;
     const int start = lesser(first + offset, w.end - 1);
     const Slot slot = p.slot<Family::kPrefill>(w.s, start);
-    return {{slot.row, w.end - start, box_rows}, slot.item};
+    RaggedBox rows(slot.row, w.end - start, box_rows);
+    if (start < seen) rows.drop_first(seen - start);
+    return {rows, slot.item};
   }
 
   template <bool kPaged>
@@ -156,7 +158,11 @@ struct Pipeline {
     for (unsigned index = blockIdx.x;; index = draw(index)) {
       Work w = index < count ? launch.tiling.work(launch.p, index, find_part) : Work{};
       if (index < count && w.rows <= 0) continue;
-      if (kPaged && w.begin < w.end) w.begin -= w.begin % maps.box_rows;
+      if (kPaged && w.begin < w.end) {
+        // Boxes lie on a grid, so that none crosses a page. But one can be clipped at only one end.
+        const int start = w.begin - w.begin % maps.box_rows;
+        if (start + maps.box_rows <= w.end) w.begin = start;
+      }
       if (leads) queued = w, queue.filled[0].arrive();
       if (index >= count) return;
       at.advance();
@@ -208,10 +214,11 @@ struct Pipeline {
       int steps = ceil_div(greater(w.end - w.begin, 0), kStep) * group;
       if (steps <= kLookAhead) queue.release(queue_at);
       int first = w.begin, head = kOwnsKeys ? w.head * group : w.head / p.group();
+      const int seen = w.band.first(w.row);
       Boxes boxes{};
       while (steps > 0) {
         if constexpr (kPaged) {
-          if (boxes.next % 32 == 0) boxes = look_up(p, w, first, maps.box_rows);
+          if (boxes.next % 32 == 0) boxes = look_up(p, w, first, seen, maps.box_rows);
         } else {
           const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
           boxes = {{extent.begin + first, w.end - first, kStep}, extent.item};
@@ -235,7 +242,7 @@ struct Pipeline {
                                                   int first, int head, Position at) {
     constexpr int kEach = ceil_div(kStatistics, 32);
     const int lane = threadIdx.x % 32;
-    const Statistics* from = launch.statistics + launch.p.lse_index(w.s, 0, head);
+    const Statistics* from = launch.statistics() + launch.p.lse_index(w.s, 0, head);
     Statistics known[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) known[i] = from[lesser(first + 32 * i + lane, w.end - 1)];
@@ -283,8 +290,7 @@ __device__ __forceinline__ void fence(uint32_t (&operand)[kCount]) {
 
 template <class Pipeline>
 void launch(void (*kernel)(AttentionLaunch, AttentionMaps), const AttentionProblem& p,
-            const AttentionGradients& g, const void* statistics, int splits,
-            const Context& context) {
+            const AttentionGradients& g, int splits, const Context& context) {
   Tiling tiling(p, Pipeline::kOwnsKeys ? Owns::kKeys : Owns::kQueries, Pipeline::kRows, 1, splits,
                 Pipeline::kStep);
   const int blocks = lesser(tiling.count(), Pipeline::kResident * context.multiprocessors);
@@ -310,7 +316,7 @@ void launch(void (*kernel)(AttentionLaunch, AttentionMaps), const AttentionProbl
   if (tiling.count() > blocks) maps.counter = context.zeroed<unsigned>();
   allow_shared_memory(reinterpret_cast<const void*>(kernel), kSharedBytes<Pipeline>, context);
   kernel<<<blocks, Pipeline::kThreads, kSharedBytes<Pipeline>, context.stream>>>(
-      {p, Scoring<float>(p), tiling, {}, g, static_cast<const Statistics*>(statistics)}, maps);
+      {p, Scoring<float>(p), tiling, {}, g}, maps);
   gpu::check_launch();
 }
 

@@ -15,7 +15,7 @@ constexpr int kThreads = 256;
 // another.
 template <class Real, int kMergeCols, int kMergeLanes>
 __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
-    merge_kernel(const AttentionProblem p, const Partials<Real> partials, int splits) {
+    merge_kernel(const AttentionProblem p, const Partials<Real> partials, int splits, Real factor) {
   TK_SHARED(shared, Real[3][kMergeLanes][kMergeCols]);
   const int x = threadIdx.x % kMergeCols, y = threadIdx.x / kMergeCols;
   const int64_t rows = p.lse_count(), row = blockIdx.x;
@@ -23,31 +23,32 @@ __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
   char* const to = p.row_of(p.out, row);
   OnlineSoftmax<Real, ExactMath<Real>> softmax;
   Real total = 0;
-  auto add = [&](Real peak, Real sum, Real value) {
-    const Real correction = softmax.raise(peak), share = exp2(peak - softmax.base());
+  auto add = [&](RowSoftmax<Real> part, Real sum, Real value) {
+    const Real correction = softmax.raise(part.peak, factor), share = softmax.weight(part, factor);
     softmax.sum += share * sum;
     total = total * correction + share * value;
   };
   await_predecessor();
 #pragma unroll 8
   for (int i = y; i < splits; i += kMergeLanes) {
-    add(partials.lse[i * rows + row], 1, partials.out[(i * rows + row) * p.head_size + col]);
+    add(partials.softmax[i * rows + row], 1, partials.out[(i * rows + row) * p.head_size + col]);
   }
   if constexpr (kMergeLanes > 1) {
     shared[0][y][x] = softmax.peak, shared[1][y][x] = softmax.sum, shared[2][y][x] = total;
     __syncthreads();
     if (y > 0) return;
-    for (int i = 1; i < kMergeLanes; ++i) add(shared[0][i][x], shared[1][i][x], shared[2][i][x]);
+    for (int i = 1; i < kMergeLanes; ++i)
+      add({shared[0][i][x], 0}, shared[1][i][x], shared[2][i][x]);
   }
   store_as(p.dtype, to, col, total * softmax.normaliser());
-  if (col == 0) static_cast<Real*>(p.lse)[row] = softmax.lse() * Real(kLn2);
+  if (col == 0) write_softmax(p, factor, row, softmax.result());
 }
 
 template <class Real, int kCols, int kLanes>
 void merge(const AttentionProblem& p, Partials<Real> partials, int splits, const Context& context) {
   const dim3 grid(checked_blocks(p.lse_count()), ceil_div(p.head_size, kCols));
   launch_early(TK_KERNEL(merge_kernel<Real, kCols, kLanes>), grid, kCols * kLanes, context, p,
-               partials, splits);
+               partials, splits, Scoring<Real>(p).factor);
 }
 
 template <class Real>
@@ -71,8 +72,10 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t e = blockIdx.y * kThreads + threadIdx.x; e < elements; e += gridDim.y * kThreads) {
     const int head = e / p.head_size, d = e % p.head_size;
     if (slot.item >= 0 && head < p.kv_heads) {
+      // A key that could not be rotated must not pass for one in a later call either.
+      const Real key = rotated<Real>(p, a, a.k.at(index, i, head), d, a.angles(p, index, i));
       store_as(p.dtype, p.k.at(slot.item, slot.row, head), d * a.k_cache_step,
-               rotated<Real>(p, a, a.k.at(index, i, head), d, a.angles(p, index, i)));
+               a.lacks_angles(p, index, i) ? kNan<Real> : key);
       store_as(p.dtype, p.v.at(slot.item, slot.row, head), d * a.v_cache_step,
                load_as<Real>(p.dtype, a.v.at(index, i, head), d));
     }

@@ -8,10 +8,18 @@
 namespace torchkeel::gpu {
 
 template <Family>
-void attention_portable(const AttentionProblem&, const Context&);
+void attention_portable(const AttentionProblem&, Scope, const Context&);
 template <Owns>
-void attention_backward_portable(const AttentionProblem&, const AttentionGradients&, const void*,
+void attention_backward_portable(const AttentionProblem&, const AttentionGradients&, Scope,
                                  const Context&);
+
+// What a backend's tuned kernels did with a call.
+enum class Served {
+  kNo,
+  kButForLargePeaks,  // see Scope
+  kYes,
+  kAndGuarded,  // they also saw to bad indices
+};
 
 // Whether rows of 16-bit elements can move 16 bytes at a time, as every tuned kernel moves them.
 // `like_q` is a further input shaped as q is.
@@ -22,7 +30,7 @@ inline bool suits_tuned(const AttentionProblem& p, const Heads& like_q) {
 
 // Calls `f` with a value of the element type, and the tuned head size that serves the problem.
 template <class F>
-bool with_instance(const AttentionProblem& p, F&& f) {
+Served with_instance(const AttentionProblem& p, F&& f) {
   auto with_size = [&](auto type) {
     return p.head_size <= 64    ? f(type, std::integral_constant<int, 64>{})
            : p.head_size <= 128 ? f(type, std::integral_constant<int, 128>{})
@@ -31,33 +39,46 @@ bool with_instance(const AttentionProblem& p, F&& f) {
   return p.dtype == DType::kFp16 ? with_size(fp16{}) : with_size(bf16{});
 }
 
-// `tuned(family, type, head size)` says whether it has launched a kernel.
+inline Scope left_by(Served served) {
+  return served == Served::kNo ? Scope::kAll : Scope::kLargePeaks;
+}
+
+// `tuned(family, type, head size)` gives a Served.
 template <class Tuned>
 void dispatch_attention(const AttentionProblem& p, const Context& context, Tuned&& tuned) {
   // Decoding reads the keys once for each 16 rows, where the others would pad the rows to 128.
   const bool has_few_queries = mean_queries(p) <= 16 && mean_queries(p) * p.group() <= 128;
   with_family(p, has_few_queries, [&](auto family) {
     constexpr Family kFamily = decltype(family)::value;
-    auto offer = [&](auto type, auto size) { return tuned(family, type, size); };
-    if (suits_tuned(p, p.q) && with_instance(p, offer)) return;
     if constexpr (keel::receipt::has(KernelName(family_name(kFamily), "gpu"))) {
-      attention_portable<kFamily>(p, context);
+      auto offer = [&](auto type, auto size) { return tuned(family, type, size); };
+      const Served served = suits_tuned(p, p.q) ? with_instance(p, offer) : Served::kNo;
+      if (served < Served::kYes) attention_portable<kFamily>(p, left_by(served), context);
+      if (served == Served::kAndGuarded) return;
+      const int64_t rows = p.lse_count(), size = size_of(p.dtype);
+      guard<kFamily>(p,
+                     {{{p.out.data, rows * p.head_size * size}, {p.lse, rows * greater(size, 4)}}},
+                     context);
     }
   });
 }
 
-// `tuned(type, head size, the RowStatistics)` says whether it has launched the kernels.
+// `tuned(type, head size, the gradients with their statistics)` gives a Served.
 template <class Tuned>
-void dispatch_attention_backward(const AttentionProblem& p, const AttentionGradients& g,
+void dispatch_attention_backward(const AttentionProblem& p, AttentionGradients g,
                                  const Context& context, Tuned&& tuned) {
   if constexpr (keel::receipt::has("attention_backward_gpu")) {
-    const void* statistics = with_accumulator(p.dtype, [&](auto real) -> const void* {
-      return row_statistics<decltype(real)>(p, g, context);
-    });
-    auto offer = [&](auto type, auto size) { return tuned(type, size, statistics); };
-    if (suits_tuned(p, g.out) && with_instance(p, offer)) return;
-    attention_backward_portable<Owns::kQueries>(p, g, statistics, context);
-    attention_backward_portable<Owns::kKeys>(p, g, statistics, context);
+    with_accumulator(p.dtype, [&](auto real) { find_statistics<decltype(real)>(p, g, context); });
+    auto offer = [&](auto type, auto size) { return tuned(type, size, g); };
+    const Served served = suits_tuned(p, g.out) ? with_instance(p, offer) : Served::kNo;
+    if (served < Served::kYes) {
+      attention_backward_portable<Owns::kQueries>(p, g, left_by(served), context);
+      attention_backward_portable<Owns::kKeys>(p, g, left_by(served), context);
+    }
+    const int64_t row = p.head_size * size_of(p.dtype);
+    const int64_t keys = int64_t{p.k_items} * p.k_rows * p.kv_heads * row;
+    guard<Family::kBackward>(
+        p, {{{g.q.data, p.lse_count() * row}, {g.k.data, keys}, {g.v.data, keys}}}, context);
   }
 }
 

@@ -10,10 +10,10 @@ namespace portable {
 template <class Tile, Owns kOwns, class Real = typename Tile::Real>
 __global__ void __launch_bounds__(kThreads)
     backward_kernel(const AttentionProblem p, const AttentionGradients g,
-                    const Scoring<Real> scoring, const Tiling tiling,
-                    const RowStatistics<Real>* statistics) {
+                    const Scoring<Real> scoring, const Tiling tiling, Scope scope) {
   constexpr bool kKeys = kOwns == Owns::kKeys;
   TK_SHARED(tile, Tile);
+  if (scope == Scope::kLargePeaks && *g.has_peaks == 0) return;
   const Work w = tiling.work(p, blockIdx.x);
   if (w.rows <= 0) return;
   auto find = [&](auto& rows, bool keys, bool exists, int position, int head) {
@@ -48,10 +48,12 @@ __global__ void __launch_bounds__(kThreads)
             weights[i][j] = grads[i][j] = 0;
             continue;
           }
-          const RowStatistics<Real> known = statistics[p.lse_index(w.s, query, head)];
+          const int64_t index = p.lse_index(w.s, query, head);
+          const auto known = static_cast<const RowStatistics<Real>*>(g.statistics)[index];
+          const Real peak = static_cast<const Real*>(g.peaks)[index];
           Real derivative = 1;
           const Real score = scorer.score(weights[i][j], query, key, derivative);
-          const Real weight = exp2(score - known.lse);
+          const Real weight = exp2((score - peak) * scoring.factor - known.lse);
           const Real kept = scoring.threshold > 0 ? scorer.kept(query, key) : 1;
           weights[i][j] = weight * kept;
           grads[i][j] = weight * (grads[i][j] * kept - known.delta) * derivative;
@@ -76,7 +78,7 @@ __global__ void __launch_bounds__(kThreads)
 
 template <Owns kOwns>
 void attention_backward_portable(const AttentionProblem& p, const AttentionGradients& g,
-                                 const void* statistics, const Context& context) {
+                                 Scope scope, const Context& context) {
   using namespace portable;
   with_tile<false>(p, [&](auto* tile) {
     using Tile = std::remove_pointer_t<decltype(tile)>;
@@ -84,7 +86,7 @@ void attention_backward_portable(const AttentionProblem& p, const AttentionGradi
     const Tiling tiling(p, kOwns, Tile::kOwn, kOwns == Owns::kKeys ? 1 : p.group());
     if (tiling.count() == 0) return;
     launch_kernel(TK_KERNEL(backward_kernel<Tile, kOwns>), tiling.count(), kThreads, 0, context, p,
-                  g, Scoring<Real>(p), tiling, static_cast<const RowStatistics<Real>*>(statistics));
+                  g, Scoring<Real>(p), tiling, scope);
   });
 }
 

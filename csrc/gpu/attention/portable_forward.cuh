@@ -2,19 +2,36 @@
 // the heads that share a KV head lie side by side.
 #pragma once
 
+#include "gpu/attention/guard.cuh"
 #include "gpu/attention/portable_tile.cuh"
 
 namespace torchkeel::gpu {
 namespace portable {
 
+// For a tile that another kernel has computed: whether a row's log-sum-exp is too large to stand
+// for its softmax. Otherwise that is where the softmax is taken from.
+template <class Real>
+__device__ bool has_large_peak(const AttentionProblem& p, const Tiling& tiling, const Work& w,
+                               Real factor) {
+  bool is_large = false;
+  if (const int r = threadIdx.x; r < w.rows) {
+    const int64_t index = p.lse_index(w.s, tiling.position(w.row + r), tiling.head(w, w.row + r));
+    const Real lse = static_cast<const Real*>(p.lse)[index] * Real(kLog2E);
+    is_large = fabs(lse) > kLargePeak && lse != -kInfinity<Real>;
+    if (p.softmax) static_cast<RowSoftmax<Real>*>(p.softmax)[index] = {lse / factor, 0};
+  }
+  return sync_any(is_large);
+}
+
 template <class Tile, Family kFamily, class Real = typename Tile::Real>
 __global__ void __launch_bounds__(kThreads)
     forward_kernel(const AttentionProblem p, const Scoring<Real> scoring, const Tiling tiling,
-                   const Partials<Real> partials) {
+                   const Partials<Real> partials, Scope scope) {
   using Math = ExactMath<Real>;
   TK_SHARED(tile, Tile);
   const Work w = tiling.work(p, blockIdx.x);
   if (w.rows <= 0) return;
+  if (scope == Scope::kLargePeaks && !has_large_peak(p, tiling, w, scoring.factor)) return;
   if (const int r = threadIdx.x; r < Tile::kOwn) {
     tile.own_rows[0][r] =
         r < w.rows ? row_at(p.q, w.s.q, tiling.position(w.row + r), tiling.head(w, w.row + r))
@@ -45,13 +62,15 @@ __global__ void __launch_bounds__(kThreads)
         highest = fmax(highest, scores[i][j]);
       }
       for (int mask = 1; mask < 16; mask *= 2) highest = fmax(highest, exchange(highest, mask));
-      const Real correction = softmax[i].raise(highest);
+      const Real correction = softmax[i].raise(highest, scoring.factor);
       for (Real& sum : sums[i]) sum *= correction;
+      Real step = 0;
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
-        softmax[i].sum += scores[i][j] = Math::exp2(scores[i][j] - softmax[i].base());
+        step += scores[i][j] = softmax[i].weight(scores[i][j], scoring.factor);
         if (scoring.threshold > 0) scores[i][j] *= scorer.kept(query, first + Tile::col(j));
       }
+      softmax[i].sum += step;
     }
     tile.accumulate(p, 1, scores, sums);
   }
@@ -67,26 +86,31 @@ __global__ void __launch_bounds__(kThreads)
                        : row_at(p.out, w.s.q, query, head);
     Tile::store(p, partial ? DType::kFp32 : p.dtype, to, sums[i], softmax[i].normaliser());
     if (Tile::col(0) > 0) continue;
-    (partial ? partials.lse : static_cast<Real*>(p.lse))[index] =
-        softmax[i].lse() * Real(partial ? 1 : kLn2);
+    if (partial) {
+      partials.softmax[index] = softmax[i].result();
+    } else {
+      write_softmax(p, scoring.factor, index, softmax[i].result());
+    }
   }
 }
 
 }  // namespace portable
 
 template <Family kFamily>
-void attention_portable(const AttentionProblem& p, const Context& context) {
+void attention_portable(const AttentionProblem& p, Scope scope, const Context& context) {
   using namespace portable;
   constexpr bool kDecodes = kFamily == Family::kDecode;
   with_tile<kDecodes>(p, [&](auto* tile) {
     using Tile = std::remove_pointer_t<decltype(tile)>;
     using Real = typename Tile::Real;
     const int tiles = Tiling(p, Owns::kQueries, Tile::kOwn, p.group()).count();
-    const int splits = kDecodes ? choose_splits(p, tiles, 4 * context.multiprocessors, kStep) : 1;
+    const int splits = kDecodes && scope == Scope::kAll
+                           ? choose_splits(p, tiles, 4 * context.multiprocessors, kStep)
+                           : 1;
     const Tiling tiling(p, Owns::kQueries, Tile::kOwn, p.group(), splits, kStep);
     const Partials<Real> partials = allocate_partials<Real>(p, splits, context);
     launch_kernel(TK_KERNEL(forward_kernel<Tile, kFamily>), tiling.count(), kThreads, 0, context, p,
-                  Scoring<Real>(p), tiling, partials);
+                  Scoring<Real>(p), tiling, partials, scope);
     if constexpr (kDecodes) {
       if (splits > 1) merge_splits(p, partials, splits, context);
     }

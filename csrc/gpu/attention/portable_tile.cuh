@@ -59,7 +59,8 @@ struct Tile {
     }
   }
 
-  // sums += scores, times the streamed rows of tensor `which`. Ends with a barrier.
+  // sums += scores, times the streamed rows of tensor `which`. Ends with a barrier. A step is
+  // summed apart, since the error of a running sum grows with the number of its terms.
   __device__ __forceinline__ void accumulate(const AttentionProblem& p, int which,
                                              const Scores& scores, Sums& sums) {
 #pragma unroll
@@ -73,14 +74,18 @@ struct Tile {
       if (c * kChunk >= p.head_size) break;
       stage(streamed, streamed_rows[which], kStep, c * kChunk, p.dtype, p.head_size);
       __syncthreads();
+      Real step[kRows][2] = {};
 #pragma unroll 4
       for (int t = 0; t < kStep; ++t) {
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
-          sums[i][2 * c] += weights[row(i)][t] * streamed[t][col(0)];
-          sums[i][2 * c + 1] += weights[row(i)][t] * streamed[t][col(1)];
+          step[i][0] += weights[row(i)][t] * streamed[t][col(0)];
+          step[i][1] += weights[row(i)][t] * streamed[t][col(1)];
         }
       }
+#pragma unroll
+      for (int i = 0; i < kRows; ++i)
+        sums[i][2 * c] += step[i][0], sums[i][2 * c + 1] += step[i][1];
       __syncthreads();
     }
   }

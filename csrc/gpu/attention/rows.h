@@ -7,21 +7,36 @@
 
 namespace torchkeel::gpu {
 
+// What a portable kernel computes. A tuned one that knows each softmax only by its log-sum-exp
+// leaves it the rows whose peaks are too large for that.
+enum class Scope { kAll, kLargePeaks };
+
 template <class Real>
 Partials<Real> allocate_partials(const AttentionProblem& p, int splits, const Context& context) {
   if (splits == 1) return {};
-  const int64_t rows = splits * p.lse_count();
-  Real* out = context.allocator.get<Real>(rows * (p.head_size + 1));
-  return {out, out + rows * p.head_size};
+  return Partials<Real>::in(context.allocator.get<Real>(Partials<Real>::count(p, splits)), p,
+                            splits);
 }
 
 // Writes the output and log-sum-exp from those of the splits.
 template <class Real>
 void merge_splits(const AttentionProblem&, Partials<Real>, int splits, const Context&);
 
+// Allocates and fills in the gradients' working memory.
 template <class Real>
-const RowStatistics<Real>* row_statistics(const AttentionProblem&, const AttentionGradients&,
-                                          const Context&);
+void find_statistics(const AttentionProblem&, AttentionGradients&, const Context&);
+
+// Contiguous tensors, as bytes.
+struct Results {
+  struct {
+    void* data;
+    int64_t bytes;
+  } at[3];
+};
+
+// Follows the kernels that wrote `all`, and turns what a bad index has touched into NaN.
+template <Family>
+void guard(const AttentionProblem&, const Results& all, const Context&);
 
 template <class Real>
 void append_to_cache(const AttentionProblem&, const AppendProblem&, const Context&);

@@ -37,12 +37,13 @@ struct HeadScorer {
     return t * scoring.cap;
   }
 
-  __device__ __forceinline__ Real penalty(int query, int key) const {
-    return slope * abs(query + shift - key);
+  // Forward and backward must round alike, so the compiler is not left to choose what it fuses.
+  __device__ __forceinline__ Real penalised(Real score, int query, int key) const {
+    return fma(-slope, Real(abs(query + shift - key)), score);
   }
 
   __device__ __forceinline__ Real score(Real product, int query, int key, Real& derivative) const {
-    return capped(product, scoring.cap > 0, derivative) - penalty(query, key);
+    return penalised(capped(product, scoring.cap > 0, derivative), query, key);
   }
 
   // What dropout multiplies a weight by.
@@ -59,18 +60,27 @@ struct OnlineSoftmax {
   // What to subtract from scores. A row that has seen no key must not compute -inf - -inf.
   __device__ __forceinline__ Real base() const { return peak == -kInfinity<Real> ? 0 : peak; }
 
+  __device__ __forceinline__ Real weight(Real score, Real factor) const {
+    return Math::exp2((score - base()) * factor);
+  }
+
+  // The weight of all that another softmax has taken in.
+  __device__ __forceinline__ Real weight(RowSoftmax<Real> other, Real factor) const {
+    return Math::exp2((other.peak - base()) * factor + other.log_sum);
+  }
+
   // Takes in the largest of some new scores. Returns what earlier sums must be multiplied by.
-  __device__ __forceinline__ Real raise(Real highest) {
+  __device__ __forceinline__ Real raise(Real highest, Real factor) {
     const Real before = peak;
     peak = fmax(peak, highest);
-    const Real correction = Math::exp2(before - base());
+    const Real correction = weight(before, factor);
     sum *= correction;
     return correction;
   }
 
   // These two need the whole sum.
   __device__ __forceinline__ Real normaliser() const { return sum == 0 ? 0 : 1 / sum; }
-  __device__ __forceinline__ Real lse() const { return peak + log2(sum); }
+  __device__ __forceinline__ RowSoftmax<Real> result() const { return {peak, log2(sum)}; }
 };
 
 }  // namespace torchkeel::gpu

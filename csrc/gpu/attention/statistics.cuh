@@ -1,6 +1,7 @@
 // The first step of backward on a GPU: each query's RowStatistics. Eight threads take a row.
 #pragma once
 
+#include "gpu/attention/guard.cuh"
 #include "gpu/attention/rows.h"
 #include "gpu/attention/scores.cuh"
 
@@ -8,11 +9,12 @@ namespace torchkeel::gpu {
 namespace statistics {
 
 constexpr int kThreads = 256, kLanes = 8;
+// A kernel may read a whole step of peaks, and mask those past the end afterwards.
+constexpr int kSparePeaks = 128;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    kernel(const AttentionProblem p, const AttentionGradients g,
-           RowStatistics<Accumulator<T>>* to) {
+    kernel(const AttentionProblem p, const AttentionGradients g, Accumulator<T> factor) {
   constexpr int kCount = 16 / sizeof(T);
   using Piece = Pack<T, kCount>;
   // Rows are taken in the order of memory, heads first. Threads past the end repeat the last row.
@@ -39,25 +41,30 @@ __global__ void __launch_bounds__(kThreads)
   }
   for (int mask = 1; mask < kLanes; mask *= 2) dot += exchange(dot, mask);
   const int64_t index = (int64_t{item} * p.heads + head) * p.q_rows + query;
-  if (threadIdx.x % kLanes == 0) to[index] = statistics_of(p, g, index, dot);
+  const Accumulator<T> large = sizeof(T) == 2 ? kLargePeak : 0;
+  if (threadIdx.x % kLanes > 0) return;
+  if (write_statistics(p, g, factor, large, index, dot) && sizeof(T) == 2) *g.has_peaks = 1;
 }
 
 }  // namespace statistics
 
 template <class Real>
-const RowStatistics<Real>* row_statistics(const AttentionProblem& p, const AttentionGradients& g,
-                                          const Context& context) {
+void find_statistics(const AttentionProblem& p, AttentionGradients& g, const Context& context) {
   using namespace statistics;
-  if (p.lse_count() == 0) return nullptr;
-  auto* to = context.allocator.get<RowStatistics<Real>>(p.lse_count());
-  const int blocks = checked_blocks(ceil_div(p.lse_count() * kLanes, kThreads));
+  const int64_t rows = p.lse_count();
+  Real* const memory = context.allocator.get<Real>(3 * rows + kSparePeaks + 1);
+  g.statistics = memory, g.peaks = memory + 2 * rows;
+  g.has_peaks = reinterpret_cast<int*>(memory + 3 * rows + kSparePeaks);
+  fill_with_zeros(memory + 3 * rows, (kSparePeaks + 1) * sizeof(Real), context.stream);
+  if (rows == 0) return;
+  const int blocks = checked_blocks(ceil_div(rows * kLanes, kThreads));
   with_dtype(p.dtype, [&](auto type) {
     if constexpr (std::is_same_v<Accumulator<decltype(type)>, Real>) {
       using T = decltype(type);
-      launch_kernel(TK_KERNEL(kernel<T>), blocks, kThreads, 0, context, p, g, to);
+      launch_kernel(TK_KERNEL(kernel<T>), blocks, kThreads, 0, context, p, g,
+                    Scoring<Real>(p).factor);
     }
   });
-  return to;
 }
 
 }  // namespace torchkeel::gpu

@@ -85,10 +85,9 @@ struct ForwardArguments {
                   tensor.head);
   }
 
-  // In an array of floats that is laid out as Partials are, with `cols` for each query.
-  TK_INLINE FoldedRows like_lse(void* array, int cols) const {
+  // `cols` floats of an array that is laid out as Partials are, with `bytes` for each query.
+  TK_INLINE FoldedRows like_lse(void* array, int cols, int64_t bytes) const {
     const int64_t first = w.split * p.lse_count() + p.lse_index(w.s, 0, w.head * p.group());
-    const int64_t bytes = cols * sizeof(float);
     return folded(cols, static_cast<char*>(array) + first * bytes, bytes, p.q_rows * bytes);
   }
 

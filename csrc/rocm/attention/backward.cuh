@@ -37,12 +37,13 @@ struct Tile {
 template <class T, int kHead>
 __global__ void __launch_bounds__(kThreads, 1)
     ck_kernel(const AttentionProblem p, const AttentionGradients g, const BackwardPlan plan,
-              const Scoring<float> scoring, const RowStatistics<float>* statistics) {
+              const Scoring<float> scoring) {
   using Sizes = Tile<T, kHead>;
   using Element = typename Sizes::Element;
   constexpr int kQueries = Sizes::kQueries, kKeys = Sizes::kKeys;
   alignas(16) __shared__ char shared[Sizes::Pipeline::GetSmemSize()];
 
+  const auto* statistics = static_cast<const RowStatistics<float>*>(g.statistics);
   const int split = blockIdx.x % plan.splits, rest = blockIdx.x / plan.splits;
   const int head = rest % p.heads;
   const Sequence s = p.sequence(rest / p.heads);
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(kThreads, 1)
         queries(p.q), keys(p.k), keys(p.v), /*bias*/ absent, /*random bits*/ absent, queries(g.out),
         lse, delta, dq, /*the bias's gradient*/ absent,
         CkMask{tile.mask(), tile.query_begin(), tile.query_end()},
-        ck::EmptyPositionEncoding<float>{}, scoring.scale, scoring.gain, scoring.boost,
+        ck::EmptyPositionEncoding<float>{}, scoring.scale, scoring.factor, scoring.boost,
         scoring.scale, shared, no_dropout);
     if (p.group() == 1) {
       store<Element, kKeys, kHead>(tile.like_k(g.k), dk);
@@ -104,7 +105,7 @@ struct AddShares {
 
 template <class T, int kHead>
 void attention_backward_ck(const AttentionProblem& p, const AttentionGradients& g,
-                           const void* statistics, const Context& context) {
+                           const Context& context) {
   BackwardPlan plan(p, backward::Tile<T, kHead>::kKeys, context.multiprocessors);
   const int blocks = gpu::checked_blocks(plan.blocks(p));
   const int64_t items = p.q_starts ? 1 : p.batch;
@@ -114,7 +115,7 @@ void attention_backward_ck(const AttentionProblem& p, const AttentionGradients& 
     plan.v.first.data = context.allocator.get<char>(items * plan.v.first.item);
   }
   gpu::launch_kernel(backward::ck_kernel<T, kHead>, blocks, kThreads, 0, context, p, g, plan,
-                     Scoring<float>(p), static_cast<const RowStatistics<float>*>(statistics));
+                     Scoring<float>(p));
   auto add = [&](const Shares& from, const Heads& to, int rows, int heads) {
     const int quads = p.head_size / 4;
     gpu::for_each(items * rows * heads * quads, context,

@@ -35,7 +35,7 @@ struct NoIndices {
 
 template <Family kFamily, class T, int kHead>
 __global__ void __launch_bounds__(kThreads, kHead <= 128 ? 2 : 1)
-    ck_kernel(const AttentionProblem p, const Tiling tiling, float gain,
+    ck_kernel(const AttentionProblem p, const Tiling tiling, float factor, float one,
               const Partials<float> partials) {
   using Sizes = Tile<kFamily, T, kHead>;
   using Element = typename Sizes::Element;
@@ -48,26 +48,39 @@ __global__ void __launch_bounds__(kThreads, kHead <= 128 ? 2 : 1)
   const auto q = window<Element, Order::kRowCol, kRows, kHead>(block.like_q(p.q));
   const auto k = window<Element, Order::kRowCol, kKeys, kDepth>(block.like_k<kFamily>(p.k));
   const auto v = window<Element, Order::kColRow, kHead, kDepth>(block.like_k<kFamily>(p.v));
-  auto lse = window<float, Order::kRow, kRows>(block.like_lse(partial ? partials.lse : p.lse, 1));
-  auto rebase = [factor = partial ? float(kLog2E) : 1.0f](float x) { return x * factor; };
+  // A split's log-sum-exp stands for its peak.
+  const FoldedRows totals = partial ? block.like_lse(partials.softmax, 1, sizeof(RowSoftmax<float>))
+                                    : block.like_lse(p.lse, 1, sizeof(float));
+  if (const int r = threadIdx.x; partial && r < block.w.rows) {
+    reinterpret_cast<RowSoftmax<float>*>(totals.at(r))->log_sum = 0;
+  }
+  auto lse = window<float, Order::kRow, kRows>(totals);
+  auto rebase = [by = partial ? float(kLog2E) / factor : 1.0f](float x) { return x * by; };
+  // CK would scale a score in the multiply-add that subtracts its peak, which overflows if that is
+  // large. So it gets scaled scores, and a scale of 1 that the compiler can't see through.
+  auto scaled = [factor](float x) { return x * factor; };
   auto absent = no_window<kRows, kKeys>();
   const CkMask mask{block.mask()};
   const ck::identity same;
   ck::NullBlockDropout no_dropout;
   const auto sums = typename Sizes::Pipeline{}(
-      q, same, k, same, v, same, /*bias*/ absent, same, /*random bits*/ absent, lse, rebase, same,
-      same, same, mask, ck::EmptyPositionEncoding<float>{}, gain, ck::StandardAttention{},
-      ck::StandardAttentionParams<CkMask>(mask, gain), NoIndices{}, shared, no_dropout);
+      q, same, k, same, v, same, /*bias*/ absent, same, /*random bits*/ absent, lse, rebase, scaled,
+      same, same, mask, ck::EmptyPositionEncoding<float>{}, one, ck::StandardAttention{},
+      ck::StandardAttentionParams<CkMask>(mask, one), NoIndices{}, shared, no_dropout);
   if constexpr (kFamily == Family::kDecode) {
-    if (partial) return store<float, kRows, kHead>(block.like_lse(partials.out, p.head_size), sums);
+    if (partial) {
+      const int bytes = p.head_size * sizeof(float);
+      return store<float, kRows, kHead>(block.like_lse(partials.out, p.head_size, bytes), sums);
+    }
   }
   store<Element, kRows, kHead>(block.like_q(p.out), sums);
 }
 
 }  // namespace forward
 
+// Says whether a log-sum-exp has stood for a softmax.
 template <Family kFamily, class T, int kHead>
-void attention_ck(const AttentionProblem& p, const Context& context) {
+bool attention_ck(const AttentionProblem& p, const Context& context) {
   using Sizes = forward::Tile<kFamily, T, kHead>;
   constexpr bool kDecodes = kFamily == Family::kDecode;
   const int tiles = Tiling(p, Owns::kQueries, Sizes::kRows, p.group()).count();
@@ -76,10 +89,11 @@ void attention_ck(const AttentionProblem& p, const Context& context) {
   const Tiling tiling(p, Owns::kQueries, Sizes::kRows, p.group(), splits, Sizes::kKeys);
   const Partials<float> partials = gpu::allocate_partials<float>(p, splits, context);
   gpu::launch_kernel(forward::ck_kernel<kFamily, T, kHead>, tiling.count(), kThreads, 0, context, p,
-                     tiling, Scoring<float>(p).gain, partials);
+                     tiling, Scoring<float>(p).factor, 1.0f, partials);
   if constexpr (kDecodes) {
     if (splits > 1) gpu::merge_splits(p, partials, splits, context);
   }
+  return splits > 1 || p.softmax != nullptr;
 }
 
 }  // namespace torchkeel::rocm

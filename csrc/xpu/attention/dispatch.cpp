@@ -5,7 +5,7 @@
 
 namespace torchkeel::xpu {
 
-constexpr auto kNoneTuned = [](auto...) { return false; };
+constexpr auto kNoneTuned = [](auto...) { return gpu::Served::kNo; };
 
 void attention(const AttentionProblem& p, const Context& context) {
   require_type(p.dtype, context);

@@ -91,12 +91,12 @@ def test_work_goes_to_torchs_queue_and_the_host_does_not_wait():
     lengths = torch.tensor([70, 3])
 
     def step(x, w, offs, q, k, v, a, b):
-        out, lse = ops.attention_forward(q, k, v, *layout)
+        out, lse, softmax = ops.attention_training(q, k, v, *layout)
         cache = q, k, v, lengths, None, None, None, None, *scoring, 2
         return [
             ops.grouped_mm(x, w, offs),
             ops.grouped_mm(x[:, 1:], w[:, 1:], offs),
-            *ops.attention_backward(out, None, out, lse, q, k, v, *layout),
+            *ops.attention_backward(out, None, out, lse, softmax, q, k, v, *layout),
             *ops.attention_append(*cache, q, q, None, None, False),
             *ops.linalg_cholesky(a, 0),
             *ops.linalg_solve(a, b, 0),

@@ -6,11 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import attention_strategies as any_
-from attention_cases import assert_matches, define, of_sequence, paginate, starts
+from attention_cases import define, of_sequence, over_cache, paginate, starts
+from bounds import assert_matches, expect
 from tensors import DTYPES, LAYOUTS, dtype_id, poison
 from torchkeel.flash_attn import flash_attn_varlen_func, flash_attn_with_kvcache
 
 two_dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+
+EQUAL = {"rtol": 0, "atol": 0}
 
 
 def rotate(x, cos, sin, positions, interleaved):
@@ -28,18 +31,6 @@ def rotate(x, cos, sin, positions, interleaved):
     )
     y[..., real], y[..., imaginary] = turned.real, turned.imag
     return y.to(x.dtype)
-
-
-def exact(q, k, v, ends, begins=None, **options):
-    results = [
-        define(
-            q[i].double(),
-            *(t[i, begins[i] if begins else 0 : end].double() for t in (k, v)),
-            **of_sequence(options, i),
-        )
-        for i, end in enumerate(ends)
-    ]
-    return [*map(torch.stack, zip(*results, strict=True))]
 
 
 @given(st.data(), any_.dtypes, any_.head_counts, any_.head_sizes)
@@ -70,9 +61,7 @@ def test_with_kvcache(device, data, dtype, heads, size):
         )
         interleaved = data.draw(st.booleans())
         more.update(rotary_cos=cos, rotary_sin=sin, rotary_interleaved=interleaved)
-        masked = options.get("causal") or any(
-            0 <= n < 2**29 for n in options.get("window_size", ())
-        )
+        masked = options.get("causal") or max(options.get("window_size", [-1])) >= 0
         turned_q, turned_k = (
             torch.stack(
                 [
@@ -111,14 +100,13 @@ def test_with_kvcache(device, data, dtype, heads, size):
         **more,
         **options,
     )
-    assert_matches(
-        found, exact(turned_q, *after, [end + new for end in ends], begins, **options), dtype
-    )
-    assert_matches(
-        [t.nan_to_num(9) for t in caches],
-        [t.nan_to_num(9).double() for t in stored(after)[:2]],
-        dtype,
-    )
+    for cache, right in zip(caches, stored(after), strict=False):
+        eps = torch.finfo(dtype).eps
+        near = {"rtol": eps, "atol": 8 * min(eps, 2**-23)} if turned_k is not k else EQUAL
+        torch.testing.assert_close(cache, right, equal_nan=True, **near)
+    ends_after = [end + new for end in ends]
+    expected = over_cache(turned_q, *after, ends_after, begins, **options)
+    assert_matches(found, expected)
     assert lengths.tolist() == ends
 
 
@@ -154,7 +142,7 @@ def test_each_type_and_head_size_prefills_and_decodes(gpu, dtype, size):
     for cache in caches:
         cache[:, -1] = torch.nan
     found = flash_attn_with_kvcache(q, *caches, k[:, -1:], v[:, -1:], cache_seqlens=39)
-    assert_matches([found], exact(q, k, v, [40])[:1], dtype)
+    assert_matches([found], over_cache(q, k, v, [40])[:1])
 
 
 def check_prefill(device, dtype, pairs, heads, size, page_size, options):
@@ -174,17 +162,16 @@ def check_prefill(device, dtype, pairs, heads, size, page_size, options):
         return_attn_probs=True,
         **options,
     )
-    results = [
-        define(
-            part.double(),
-            k[i, : keys[i]].double(),
-            v[i, : keys[i]].double(),
-            **of_sequence(options, i),
-        )
-        for i, part in enumerate(q.split(queries))
-    ]
-    outs, lses = zip(*results, strict=True)
-    assert_matches(found[:2], (torch.cat(outs), torch.cat(lses, 1)), dtype)
+
+    def reference(q, k, v):
+        results = [
+            define(part, k[i, : keys[i]], v[i, : keys[i]], **of_sequence(options, i))
+            for i, part in enumerate(q.split(queries))
+        ]
+        outs, lses = zip(*results, strict=True)
+        return torch.cat(outs), torch.cat(lses, 1)
+
+    assert_matches(found[:2], expect(reference, q, k, v))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=dtype_id)
@@ -197,8 +184,8 @@ def test_a_long_cache(device, dtype, splits):
     found = flash_attn_with_kvcache(
         q * 3, k, v, cache_seqlens=2900, num_splits=splits, return_softmax_lse=True
     )
-    assert_matches(found, exact(q * 3, k, v, [2900] * 2), dtype)
-    assert_matches([flash_attn_with_kvcache(q, k, v)], exact(q, k, v, [3000] * 2)[:1], dtype)
+    assert_matches(found, over_cache(q * 3, k, v, [2900] * 2))
+    assert_matches([flash_attn_with_kvcache(q, k, v)], over_cache(q, k, v, [3000] * 2)[:1])
 
 
 @two_dtypes
@@ -212,10 +199,10 @@ def test_tokens_with_many_kv_heads(device, dtype, group):
     )
     *paged, table = paginate((k, v), lengths, 2, torch.nan)
     options = {"cache_seqlens": torch.tensor(lengths, device=device), "return_softmax_lse": True}
-    expected = exact(q, k, v, lengths)
-    assert_matches(flash_attn_with_kvcache(q, k, v, **options), expected, dtype)
+    expected = over_cache(q, k, v, lengths)
+    assert_matches(flash_attn_with_kvcache(q, k, v, **options), expected)
     found = flash_attn_with_kvcache(q, *paged, block_table=table, num_splits=2, **options)
-    assert_matches(found, expected, dtype)
+    assert_matches(found, expected)
 
 
 @pytest.mark.parametrize("size", [64, 104, 256])
@@ -231,7 +218,7 @@ def test_decoding_with_fewer_and_more_tiles_than_multiprocessors(real_gpu, size,
         found = flash_attn_with_kvcache(
             q * 3, k, v, cache_seqlens=lengths, causal=True, return_softmax_lse=True
         )
-        assert_matches(found, exact(q * 3, k, v, listed, causal=True), torch.float16)
+        assert_matches(found, over_cache(q * 3, k, v, listed, causal=True))
 
 
 @two_dtypes
@@ -269,7 +256,7 @@ def test_a_cache_that_is_a_view_is_written_in_place(device, layout):
     )
     caches[:, :, 20:23] = new
     assert torch.equal(torch.stack(views), caches)
-    assert_matches([out], exact(q[0], *caches, [23, 23], causal=True)[:1], torch.bfloat16)
+    assert_matches([out], over_cache(q[0], *caches, [23, 23], causal=True)[:1])
 
 
 @pytest.mark.parametrize("queries", [1, 40])
@@ -280,24 +267,4 @@ def test_pages_past_2_to_the_31(device, queries):
     q, k = (torch.randn(1, n, 1, 64, device=device).bfloat16() for n in (queries, 41))
     out = flash_attn_with_kvcache(q, pages, pages, k, k, cache_seqlens=0, block_table=table)
     assert torch.equal(pages[2**21 + 3], k[0, :16])
-    assert_matches([out], exact(q, k, k, [41])[:1], torch.bfloat16)
-
-
-@pytest.mark.parametrize("queries", [1, 40])
-def test_wild_indices_stay_inside_the_tensors_on_a_gpu(gpu, queries):
-    memory = torch.full((2, 12, 16, 2, 64), torch.nan, device=gpu, dtype=torch.bfloat16)
-    k_cache, v_cache = memory[:, 2:-2].normal_()
-    q = torch.randn(4, queries, 2, 64, device=gpu).bfloat16()
-    wild = torch.tensor([2**62, -(2**62), 2**31 - 1, -1, 3], device=gpu)
-    for table in (None, wild.expand(4, -1)):
-        for indices in ({}, {"cache_batch_idx": wild[1:], "cache_leftpad": wild[1:]}):
-            new = q[:, :1]
-            out = flash_attn_with_kvcache(
-                q, k_cache, v_cache, new, new, cache_seqlens=wild[:4], block_table=table, **indices
-            )
-            assert out.isfinite().all()
-    flat = q.flatten(0, 1).requires_grad_()
-    flash_attn_varlen_func(flat, k_cache, v_cache, wild, wild, 1, 1, block_table=wild.expand(4, -1))
-    flash_attn_varlen_func(flat, flat, flat, wild, wild.flip(0), 1, 1).sum().backward()
-    assert memory[:, :2].isnan().all()
-    assert memory[:, -2:].isnan().all()
+    assert_matches([out], over_cache(q, k, k, [41])[:1])

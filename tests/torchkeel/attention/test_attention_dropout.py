@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from attention_cases import assert_matches, define, with_gradients
+from attention_cases import define, with_gradients
+from bounds import assert_matches, expect
 from tensors import dtype_id
 from torchkeel.flash_attn import flash_attn_func
 
@@ -40,7 +41,7 @@ def test_forward_and_backward_drop_the_same_weights(device, dtype, size, options
     found = with_gradients(
         lambda *t: seeded(*t, dropout_p=0.3, return_attn_probs=True, **options)[:2], inputs
     )
-    assert_matches(found, with_gradients(exact, [t.double() for t in inputs]), dtype)
+    assert_matches(found, expect(lambda *t: with_gradients(exact, t), *inputs))
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])

@@ -69,6 +69,7 @@ BAD_ARGUMENTS = [
     (dense, {"dropout_p": 1.0}, "dropout_p is 1"),
     (dense, {"dropout_p": -0.1}, "dropout_p is -0.1"),
     (dense, {"softmax_scale": torch.nan}, "softmax_scale is .*nan"),
+    (dense, {"softmax_scale": 1e39}, "softmax_scale is .*, but must be finite in float32"),
     (dense, {"softcap": torch.inf}, "softcap is inf"),
     (varlen, {"cu_seqlens_q": Z(3)}, "cu_seqlens_q must be int32 or int64"),
     (varlen, {"cu_seqlens_k": ints(0, 6)}, "found 3 and 2"),
@@ -154,6 +155,15 @@ def test_an_expanded_cache_is_not_written_to(any_device, name, compiles):
         torch.compile(step, backend="aot_eager", fullgraph=True, disable=not compiles)(arguments)
     assert not arguments["k_cache"].any()
     assert not arguments["v_cache"].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8], ids=str)
+@pytest.mark.parametrize("good", FUNCTIONS)
+def test_a_type_without_kernels_is_unsupported(any_device, good, dtype):
+    arguments = moved(good(), any_device)
+    arguments |= {name: arguments[name].to(dtype) for name in arguments if name[0] in "qkv"}
+    with pytest.raises(torchkeel.UnsupportedError, match="q must be float16, bfloat16"):
+        FUNCTIONS[good](**arguments)
 
 
 def test_a_badly_packed_tensor():

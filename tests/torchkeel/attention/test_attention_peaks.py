@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from attention_cases import assert_matches, define
+from attention_cases import define
+from bounds import assert_matches, expect
 from tensors import dtype_id
 from torchkeel.flash_attn import flash_attn_func, flash_attn_with_kvcache
 
@@ -30,8 +31,7 @@ def test_each_head_follows_its_own_peak(device, dtype, queries, trend):
     q[..., 0] = torch.arange(14) % 3 * 8 - 8  # against the trend, blind to it, and with it
     k[..., 0] = TRENDS[trend][:, None]
     found = flash_attn_with_kvcache(q, k, v, num_splits=1, return_softmax_lse=True)
-    expected = define(q[0].double(), k[0].double(), v[0].double())
-    assert_matches([tensor[0] for tensor in found], expected, dtype)
+    assert_matches([tensor[0] for tensor in found], expect(define, q[0], k[0], v[0]))
 
 
 @pytest.mark.parametrize("size", [8, 96, 160, 264])
@@ -41,10 +41,10 @@ def test_keys_whose_scores_are_minus_infinity_count_for_nothing(device, size, lo
     k, v = torch.randn(2, 1, KEYS, 1, size).to(device, torch.bfloat16)
     kept = torch.ones(KEYS, dtype=torch.bool)
     kept[lost] = False
-    expected = define(q[0].double(), k[0, kept].double(), v[0, kept].double())
+    expected = expect(define, q[0], k[0, kept], v[0, kept])
     k[:, lost, :, 0] = -torch.inf
     found = flash_attn_with_kvcache(q, k, v, num_splits=1, return_softmax_lse=True)
-    assert_matches([tensor[0] for tensor in found], expected, torch.bfloat16)
+    assert_matches([tensor[0] for tensor in found], expected)
 
 
 def one_late_key(device, dtype, queries, size, others):

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import attention_strategies as any_
-from attention_cases import Call, assert_matches, define, starts, with_gradients
+from attention_cases import Call, define, starts, with_gradients
+from bounds import assert_matches, expect
 from tensors import LAYOUTS, dtype_id
 from torchkeel import flash_attn
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func
@@ -125,9 +126,7 @@ def test_large_scores_do_not_overflow(device, dtype):
     q, k, v = Call([40], [200]).inputs(device, dtype)
     q, k = (q * 8).round(), (k * 8).round()  # whole numbers, so that products are exact
     found = flash_attn_func(q, k, v, softmax_scale=4.0)
-    assert_matches(
-        found, [define(q[0].double(), k[0].double(), v[0].double(), 4.0)[0]], torch.bfloat16
-    )
+    assert_matches(found, expect(lambda *t: define(*t, 4.0)[:1], q[0], k[0], v[0]))
 
 
 @two_dtypes
@@ -220,12 +219,11 @@ def test_80000_short_sequences(device, varlen):
         )
 
     def exact(q, k, v):
-        return (
-            (((q[:, :, None] * k[:, None]).sum(-1, True) * 8**-0.5).softmax(2) * v[:, None]).sum(2),
-        )
+        as_heads = (t[:, :, 0].transpose(0, 1) for t in (q, k, v))
+        return (define(*as_heads)[0].transpose(0, 1)[:, :, None],)
 
-    expected = with_gradients(exact, [t.double() for t in (q, k, v)])
-    assert_matches(with_gradients(ours, (q, k, v)), expected, torch.bfloat16)
+    expected = expect(lambda *t: with_gradients(exact, t), q, k, v)
+    assert_matches(with_gradients(ours, (q, k, v)), expected)
 
 
 def test_rows_past_2_to_the_31(device):
@@ -239,5 +237,5 @@ def test_rows_past_2_to_the_31(device):
     for view, values in zip(views, call.inputs(device, torch.bfloat16), strict=True):
         view.copy_(values)
     found = with_gradients(lambda q, k, v: (flash_attn_func(q, k, v, causal=True),), views)
-    expected = with_gradients(lambda *t: call.exact(*t)[:1], [t.double() for t in views])
-    assert_matches(found, expected, torch.bfloat16)
+    expected = expect(lambda *t: with_gradients(lambda *u: call.exact(*u)[:1], t), *views)
+    assert_matches(found, expected)

@@ -20,17 +20,18 @@ def compiled(function):
     return torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
 
 
-@pytest.mark.parametrize("name", ["forward", "backward", "decode", "append"])
+@pytest.mark.parametrize("name", ["forward", "training", "backward", "decode", "append"])
 def test_opcheck(any_device, name):
     q, k, v = Call([3, 3], [9, 9], size=8).inputs(any_device, torch.float32)
     slopes, lengths = torch.rand(4, device=any_device), torch.tensor([2, 5], device=any_device)
     layout = None, None, None, slopes, lengths[0], 0.2, *SCORING
-    out, lse = torch.ops.torchkeel.attention_forward(q, k, v, *layout)
+    out, lse, softmax = torch.ops.torchkeel.attention_training(q, k, v, *layout)
     cache = q, k, v, lengths, None, None, None, slopes, *SCORING, 0
     angles = torch.rand(9, 2, device=any_device)
     arguments = {
         "forward": (*(t.clone().requires_grad_() for t in (q, k, v)), *layout),
-        "backward": (out, lse, out, lse, q, k, v, *layout),
+        "training": (*(t.clone().requires_grad_() for t in (q, k, v)), *layout),
+        "backward": (out, lse, out, lse, softmax, q, k, v, *layout),
         "decode": cache,
         "append": (*cache, k[:, :3] + 1, v[:, :3] + 1, angles.cos(), angles.sin(), True),
     }[name]
@@ -86,9 +87,8 @@ def test_a_compiled_append_then_a_read(any_device):
 def test_autograd_notices_an_append():
     cache, weight = torch.ones(1, 4, 1, 8), torch.ones(8, requires_grad=True)
     product = (cache * weight).sum()
-    flash_attn_with_kvcache(
-        cache[:, :1], cache, cache, *torch.zeros(2, 1, 1, 1, 8), cache_seqlens=0
-    )
+    new = torch.zeros(1, 1, 1, 8)
+    flash_attn_with_kvcache(new, cache, cache, new, new, cache_seqlens=0)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.backward()
 
@@ -132,7 +132,6 @@ def test_checkpointing_redraws_the_same_dropout(any_device):
     torch.testing.assert_close(found, results(flash_attn_func), rtol=0, atol=0)
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")  # vmap loops over the op
 def test_per_sample_gradients():
     q, k, v = Call([5] * 3, [7] * 3, size=8).inputs("cpu", torch.float64)
 
@@ -142,16 +141,6 @@ def test_per_sample_gradients():
     found = torch.func.vmap(torch.func.grad(loss))(q, k, v)
     out = flash_attn_func(q.requires_grad_(), k, v, causal=True)
     torch.testing.assert_close(found, *torch.autograd.grad(out.square().sum(), q))
-
-
-@pytest.mark.parametrize("compiles", [False, True])
-def test_forward_mode_is_refused(compiles):
-    def tangent(q):
-        return torch.func.jvp(lambda t: flash_attn_func(t, t, t), (q,), (q,))
-
-    torch.compiler.reset()
-    with pytest.raises(NotImplementedError, match="jvp"):
-        torch.compile(tangent, backend="aot_eager", disable=not compiles)(torch.ones(1, 3, 1, 8))
 
 
 def replays(device, step, change):

@@ -1,0 +1,1 @@
+"""What every family of operators shares: loading, and the adapter to torch."""

@@ -1,0 +1,1 @@
+"""Each family of operators: its arguments, shapes, gradients and self-test cases."""

@@ -1,0 +1,99 @@
+"""What a call of attention needs before it reaches an operator: types, a seed, and padding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from ..._core import kernels, modes
+from ..._native import UnsupportedError
+from .operators import APPEND, DECODE, FORWARD
+
+# softmax_scale, softcap, and how many keys a query sees to its left and right.
+Scoring = tuple[float | None, float, int, int]
+
+_SDPA = torch._C._nn.scaled_dot_product_attention
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    layout: tuple[Tensor | None, Tensor | None, Tensor | None],
+    slopes: Tensor | None,
+    dropout: float,
+    scoring: Scoring,
+) -> tuple[Tensor, Tensor]:
+    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table."""
+    _check_whole()
+    if modes.autocasts(q):
+        q, k, v = modes.autocast_inputs(q, k, v)
+    if type(dropout) is not float:
+        check_constant("dropout_p", dropout)
+    seed = _seed(q) if dropout > 0 else None
+    padding = _padding(q, k, v) if q.is_cuda and layout[-1] is None else 0
+    if not padding:
+        return FORWARD(q, k, v, *layout, slopes, seed, dropout, *scoring)  # type: ignore[no-any-return]
+    scale, *others = scoring
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    padded = (functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
+    out, lse = FORWARD(*padded, *layout, slopes, seed, dropout, scale, *others)
+    return out[..., :-padding].contiguous(), lse
+
+
+def with_cache(
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, rest: tuple[Any, ...], new: tuple[Any, ...] | None
+) -> tuple[Tensor, Tensor]:
+    """`rest` completes the arguments of DECODE, and `new` those of APPEND."""
+    _check_whole()
+    outputs: tuple[Tensor, Tensor]
+    if new is None:
+        outputs = DECODE(q, k_cache, v_cache, *rest)
+    else:
+        outputs = APPEND(q, k_cache, v_cache, *rest, *new)
+        if not is_compiling() and not k_cache.is_inference():
+            torch.autograd.graph.increment_version((k_cache, v_cache))
+    return outputs
+
+
+def check_constant(name: str, value: object) -> None:
+    """torch takes a tensor for a number, and drops its gradient."""
+    if isinstance(value, Tensor) and (modes.needs_gradient([value]) or modes.has_tangents([value])):
+        remedy = "Multiply q by it, and pass 1.0" if name == "softmax_scale" else "Detach it"
+        raise UnsupportedError(f"attention: {name} gets no gradient. {remedy}.")
+
+
+def _check_whole() -> None:
+    """context_parallel gives each rank a part of the sequence, and replaces only torch's SDPA."""
+    sdpa = functional.scaled_dot_product_attention
+    if sdpa is not _SDPA and getattr(sdpa, "__module__", "").startswith("torch.distributed"):
+        raise UnsupportedError(
+            "attention can't run inside context_parallel, where it would see only this rank's "
+            "keys. Use torch's scaled_dot_product_attention there."
+        )
+
+
+def _draw(q: Tensor) -> Tensor:
+    return torch.randint(2**63 - 1, (), device=q.device)
+
+
+def _seed(q: Tensor) -> Tensor:
+    if not is_compiling() or not torch.is_grad_enabled() or modes.is_transformed():
+        return _draw(q)
+    # To save memory, the compiler may draw again in backward. Only for a checkpoint does it then
+    # restore the generator.
+    seed: Tensor = checkpoint(_draw, q, use_reentrant=False)
+    return seed
+
+
+def _padding(q: Tensor, k: Tensor, v: Tensor) -> int:
+    """The zeros that bring a head size to the multiple of 8 that the tensor-core kernels need."""
+    if q.is_nested:
+        kernels.check_plain("attention", q)
+    size = q.shape[-1] if q.dim() else 0
+    if size % 8 == 0 or size > 256 or q.element_size() != 2:
+        return 0
+    return -size % 8 if k.shape[-1:] == v.shape[-1:] == (size,) else 0

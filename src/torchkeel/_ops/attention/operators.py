@@ -1,0 +1,117 @@
+"""Shapes and gradients of the attention operators. Each gives an output and a log-sum-exp."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.operator import Arguments, Operator
+from ..._native import UnsupportedError
+
+
+def _outputs(q: Tensor) -> tuple[Tensor, Tensor]:
+    *batch, rows, heads, _size = q.shape
+    precise = torch.promote_types(q.dtype, torch.float32)
+    return q.new_empty(q.shape), q.new_empty((*batch, heads, rows), dtype=precise)
+
+
+def _has_values(tensor: Tensor | None) -> bool:
+    return type(tensor) is Tensor and not tensor.is_meta
+
+
+def _capacity(k: Tensor, table: Tensor | None) -> int:
+    return k.shape[-3] * (1 if table is None else table.shape[1])
+
+
+def _product_flops(call: Arguments) -> int:
+    """Of one matrix product. As in torch's count for its own attention, masks spare nothing."""
+    q, starts = call.q, call.cu_seqlens_q
+    if _has_values(starts):
+        pairs = int((starts.diff().long() * call.cu_seqlens_k.diff()).sum())
+        return 2 * pairs * int(q.shape[-2] * q.shape[-1])
+    shares = starts.shape[0] - 1 if starts is not None and call.block_table is None else 1
+    return int(2 * q.numel() * _capacity(call.k, call.block_table) // max(shares, 1))
+
+
+class _Training(Operator):
+    """Also gives each query's softmax, which a log-sum-exp can't carry if scores are large."""
+
+    def fake(self, call: Arguments) -> tuple[Tensor, ...]:
+        out, lse = _outputs(call.q)
+        return out, lse, lse.new_empty(*lse.shape, 2)
+
+    def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
+        return *results, *call
+
+    def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
+        if needed.alibi_slopes:
+            raise UnsupportedError("alibi_slopes gets no gradient. Detach it.")
+        (of_out, of_lse, _), (out, *_) = grads, kept
+        of_out = torch.zeros_like(out) if of_out is None else of_out
+        return dict(zip("qkv", BACKWARD(of_out, of_lse, *kept), strict=True))
+
+    def flops(self, call: Arguments) -> int:
+        return 2 * _product_flops(call)
+
+
+class _Forward(Operator):
+    """Leaves a call that needs a gradient to TRAINING."""
+
+    no_gradient = (
+        "attention over a paged cache has no gradient. Gather the pages, and call it without "
+        "block_table."
+    )
+
+    def fake(self, call: Arguments) -> tuple[Tensor, ...]:
+        return _outputs(call.q)
+
+    def record(self, function: Any, inputs: Sequence[Any]) -> Any:
+        if self.arguments._make(inputs).block_table is not None:
+            return super().record(function, inputs)
+        return TRAINING.record(function, inputs)[:2]
+
+    def flops(self, call: Arguments) -> int:
+        return 2 * _product_flops(call)
+
+
+class _Backward(Operator):
+    differentiable = False
+    no_gradient = (
+        "attention has no second derivative. Use torch's scaled_dot_product_attention with its "
+        "math backend."
+    )
+
+    def fake(self, call: Arguments) -> tuple[Tensor, ...]:
+        return tuple(tensor.new_empty(tensor.shape) for tensor in (call.q, call.k, call.v))
+
+    def flops(self, call: Arguments) -> int:
+        return 5 * _product_flops(call)
+
+
+class _Decode(Operator):
+    differentiable = False
+    no_gradient = "flash_attn_with_kvcache has no gradient. Train with flash_attn_func."
+
+    def fake(self, call: Arguments) -> tuple[Tensor, ...]:
+        return _outputs(call.q)
+
+    def flops(self, call: Arguments) -> int:
+        batch, *each = call.q.shape
+        keys = batch * _capacity(call.k_cache, call.block_table)
+        if _has_values(call.cache_seqlens):
+            new = getattr(call, "k", None)
+            keys = call.cache_seqlens.sum() + (0 if new is None else batch * new.shape[1])
+        return 4 * int(keys) * torch.Size(each).numel()
+
+
+class _Append(_Decode):
+    def vmap(self, size: int, dims: Sequence[int | None], inputs: Sequence[Any]) -> Any:
+        raise UnsupportedError("vmap can't append to a cache. Pass the whole batch to one call.")
+
+
+FORWARD = _Forward("attention_forward")
+TRAINING = _Training("attention_training")
+BACKWARD = _Backward("attention_backward")
+DECODE = _Decode("attention_decode")
+APPEND = _Append("attention_append")
