@@ -5,7 +5,7 @@ on:
   workflow_call:
     inputs:
       kit:
-        description: Where pip gets torchkeel-kit, as a path or an address
+        description: Where pip gets the kit, as a path or an address
         type: string
         required: true
       project:
@@ -40,7 +40,7 @@ on:
         type: string
         default: ubuntu-24.04
       site-branch:
-        description: An existing branch to publish to; the caller must grant `contents` write
+        description: An existing branch to publish to; the caller must grant `contents` and `pages` write
         type: string
         default: ""
 
@@ -65,9 +65,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install "${KIT:?Set the input kit to where pip gets torchkeel-kit}"
+      - run: pip install "${KIT:?Set the input kit to the path or address of the kit}"
       # A job starts from its own backend's last store, or else from any other's.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/ccache
           key: ccache-${{ inputs.name }}-${{ matrix.backend }}-${{ github.run_id }}
@@ -83,7 +83,7 @@ jobs:
           read -ra formats <<<"$FORMATS"
           "$(keel path ci)/build" "$PROJECT" --backend "$BACKEND" --receipt "$RECEIPT" \
             "${formats[@]/#/--format=}"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ inputs.name }}.${{ matrix.backend }}
           path: dist
@@ -100,7 +100,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install "$KIT"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: ${{ inputs.name }}.*
           path: dist
@@ -116,7 +116,7 @@ jobs:
         run: |
           "$(keel path ci)/matrix" "$PROJECT" --torch "$TORCH" --disk-budget 0
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: ${{ inputs.name }}
           path: dist
@@ -138,7 +138,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install "$KIT"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: ${{ inputs.name }}
           path: dist
@@ -148,3 +148,12 @@ jobs:
           git -C site config user.email "$GITHUB_ACTOR@users.noreply.github.com"
           "$(keel path ci)/publish" "$PROJECT" site --title "${GITHUB_REPOSITORY#*/}"
           git -C site push
+      # A push with the workflow's own token starts no build of GitHub Pages.
+      - name: Ask GitHub Pages to build the site
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          has_pages=$(gh api "repos/$GITHUB_REPOSITORY" --jq .has_pages)
+          if [ "$has_pages" = true ]; then
+            gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds"
+          fi
