@@ -108,13 +108,22 @@ function(_keel_add_library name)
   _keel_link_old_libstdcxx(${name})
 
   install(TARGETS ${name} LIBRARY DESTINATION "${destination}")
-  install(FILES "${folder}/manifest.json" DESTINATION "${destination}" RENAME ${stem}.json)
+  _keel_install_manifest(${name} "${folder}" "${destination}" ${stem}.json)
   _keel_clear_rpath(${name} "${destination}")
+endfunction()
+
+function(_keel_install_manifest target folder destination file)
+  install(FILES "${folder}/manifest.json" DESTINATION "${destination}" RENAME ${file})
+  install(CODE "
+    set(library [==[$<TARGET_FILE:${target}>]==])
+    set(manifest \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${destination}/${file}\")
+    include([==[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/KeelNamespaces.cmake]==])")
 endfunction()
 
 # keel_install_loader([PACKAGE <folder>])
 #
-# Installs the loader as <PACKAGE>/_loader.py, so that the package needs no kit at run time.
+# Installs the loader as <PACKAGE>/_loader.py, so that the package needs no kit at run time, and
+# the hook that tells PyInstaller of the libraries.
 function(keel_install_loader)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "PACKAGE" "")
   if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES)
@@ -123,6 +132,8 @@ function(keel_install_loader)
   _keel_package(package "${arg_PACKAGE}")
   _keel_kit_dir(kit)
   install(FILES "${kit}/runtime/loader.py" DESTINATION "${package}" RENAME _loader.py)
+  install(FILES "${kit}/runtime/pyinstaller_hook.py" DESTINATION "${package}/_pyinstaller"
+    RENAME hook-${package}.py)
 endfunction()
 
 # The Python package to install into: the one named, else the one called after the distribution.

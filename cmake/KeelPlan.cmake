@@ -22,13 +22,18 @@ endfunction()
 
 # Writes <folder>/plan.cmake. The other arguments go to torchkeel_kit.configure.
 function(_keel_write_plan folder uses)
+  _keel_kit_dir(kit)
+  cmake_path(GET kit PARENT_PATH import_root)
   _keel_setting(python KEEL_PYTHON)
-  if(NOT python)
+  if(python)
+    # That Python has the kit's dependencies, which pip's isolation of a build would hide from it.
+    set(environment "PYTHONPATH=${import_root}" --unset=PYTHONNOUSERSITE)
+  else()
     find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
     set(python "${Python_EXECUTABLE}")
+    set(environment --modify "PYTHONPATH=path_list_prepend:${import_root}")
   endif()
 
-  set(environment)
   foreach(library IN ITEMS torch hip ${uses})
     string(MAKE_C_IDENTIFIER "KEEL_${library}_DIR" variable)
     string(TOUPPER "${variable}" variable)
@@ -36,11 +41,8 @@ function(_keel_write_plan folder uses)
     list(APPEND environment "${variable}=${named}")
   endforeach()
 
-  _keel_kit_dir(kit)
-  cmake_path(GET kit PARENT_PATH import_root)
   execute_process(
-    COMMAND "${CMAKE_COMMAND}" -E env ${environment}
-            --modify "PYTHONPATH=path_list_prepend:${import_root}" --
+    COMMAND "${CMAKE_COMMAND}" -E env ${environment} --
             "${python}" -B -m torchkeel_kit.configure --out "${folder}" --uses ${uses} ${ARGN}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     OUTPUT_VARIABLE reason

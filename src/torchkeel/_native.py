@@ -1,6 +1,6 @@
 """Loads the native libraries, and keeps what became of each backend."""
 
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +13,8 @@ _FOLDER = Path(__file__).parent
 
 if TYPE_CHECKING:
     from torchkeel_kit.runtime import loader
-elif (_FOLDER / "_loader.py").exists():
-    loader = importlib.import_module("._loader", __package__)
+elif importlib.util.find_spec("._loader", __package__):
+    from . import _loader as loader  # The build adds this module.
 else:
     raise ImportError(
         f"{_FOLDER} is torchkeel's source, which has no compiled kernels. Run `pip install .` in "

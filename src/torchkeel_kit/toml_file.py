@@ -63,7 +63,8 @@ class Table:
         if version > newest:
             self.fail(
                 "schema",
-                f"this keel reads versions up to {newest}, found {version}. Upgrade torchkeel-kit.",
+                f"this keel reads versions up to {newest}, found {version}. Install a later "
+                "torchkeel-kit, from where you got this one.",
             )
 
     def table(self, key: str) -> "Table":

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from processes import output_of
 from projects import OP, cmake, write_project
 from torchkeel_kit import vendor
 
@@ -45,6 +46,35 @@ def test_a_mistake_stops_the_configure_step(tmp_path, arguments, message):
     built, output = cmake(tmp_path, tmp_path / "build", CUDACXX="/bin/false")
     assert not built
     assert message in output
+
+
+LOAD = """
+import importlib, torch, demo
+print(demo.BACKENDS["cpu"].reason)
+print(importlib.reload(demo).BACKENDS["cpu"].reason)
+"""
+
+
+def test_a_namespace_that_is_taken_is_refused_and_does_not_crash(tmp_path):
+    # Behind a macro and in a C++ namespace, where no search of the sources would find it.
+    source = """
+        #include <torch/csrc/stable/library.h>
+        #define DEFINE(name) STABLE_TORCH_LIBRARY(name, m) { m.def("f(Tensor x) -> Tensor"); }
+        namespace inner { DEFINE(NAME) }
+    """
+    write_project(tmp_path, source=source)
+
+    def reasons(name, first=""):
+        built, output = cmake(tmp_path, tmp_path / "build", f"-DCMAKE_CXX_FLAGS=-DNAME={name}")
+        assert built, output
+        shutil.copy(tmp_path / "demo/__init__.py", tmp_path / "build/site/demo")
+        return set(output_of(first + LOAD, path=[tmp_path / "build/site"]).splitlines())
+
+    (reason,) = reasons("sparse")
+    assert "defines the operator namespace 'sparse', which torch or another" in reason
+    assert reasons("mine") == {"None"}
+    (reason,) = reasons("mine", "import torch; other = torch.library.Library('mine', 'DEF')")
+    assert "namespace 'mine'" in reason
 
 
 def test_headers_from_a_folder_that_the_user_names(tmp_path):

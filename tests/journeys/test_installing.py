@@ -31,6 +31,7 @@ def site(tmp_path_factory, wheels, kit, receipt):
     with served(folder) as server:
         sh(f"ci/publish . {folder} --url {server.url}", REPOSITORY, kit, KEEL_DIST=wheels)
         server.commands = pages.commands(folder, "torchkeel")
+        server.commands["pip, with cuda"] = pages.commands(folder, "torchkeel-cuda")["pip"]
         yield server
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -112,9 +113,7 @@ def test_a_tensor_on_a_device_without_its_backend(tmp_path):
     message = output_of(code, path=[tmp_path])
     assert message.startswith("grouped_mm can't run on cuda: ")
     if torch.version.cuda:
-        assert (
-            f"install torchkeel-cuda={'=' * ('pip' in message)}{torchkeel.__version__}" in message
-        )
+        assert re.search(rf"torchkeel-cuda==?{torchkeel.__version__}", message)
     else:
         assert "was built without CUDA" in message
 

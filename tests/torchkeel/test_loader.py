@@ -115,6 +115,7 @@ def test_a_later_major_that_kept_the_library_is_accepted(site, monkeypatch):
     [
         {"runtime": "HIP 7"},
         {"runtime": {"name": "HIP", "major": "7", "library": None}},
+        {"namespaces": "demo"},
         {"paths": ["portable"]},
         {"paths": {"portable": {"status": "hardware"}}},
     ],
@@ -133,19 +134,34 @@ def test_an_old_torch_is_told_the_floor(site, monkeypatch):
     assert backends["cuda"].reason == "it needs the cpu backend"
 
 
-def test_a_missing_backend_gets_the_install_command(site, monkeypatch):
+def advice(option=""):
+    source = "<the folder or page that has its wheel>"
+    return f"pip install {option}--no-deps --no-index -f {source} demo-cuda==1.0"
+
+
+def test_the_command_for_a_missing_backend_names_the_users_own_source(site, monkeypatch):
     shutil.rmtree(site / "demo_cuda")
-    assert load(site)["cuda"].install == "pip install demo-cuda==1.0"
+    assert load(site)["cuda"].install == advice()
+
+    (site / "demo-1.0.dist-info").mkdir()
+    origin = {"url": "file:///my%20dist/demo-1.0-py3-none-any.whl"}
+    (site / "demo-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+    assert load(site)["cuda"].install.endswith("--no-index -f '/my dist' demo-cuda==1.0")
+
     (site / "conda-meta").mkdir()
-    (site / "conda-meta" / "demo-1.0-h0_0.json").touch()
+    origin = {"url": "https://me:secret@example.org/t/token/conda/linux-64/demo-1.0-h0_0.conda"}
+    (site / "conda-meta" / "demo-1.0-h0_0.json").write_text(json.dumps(origin))
     monkeypatch.setattr(sys, "prefix", str(site))
-    assert load(site)["cuda"].install == "conda install demo-cuda=1.0"
+    assert load(site)["cuda"].install == "conda install 'https://example.org/conda::demo-cuda=1.0'"
+
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert load(site)["cuda"].install.startswith("pyinstaller --collect-all demo_cuda ")
 
 
 def test_a_backend_of_another_version(site):
     edit_manifest(site / "demo_cuda/lib/cuda", version="0.9")
     assert load(site)["cuda"].refusal() == (
-        "the cuda backend is version 0.9, but demo is 1.0. Run: pip install demo-cuda==1.0"
+        f"the cuda backend is version 0.9, but demo is 1.0. Run: {advice()}"
     )
 
 
@@ -174,4 +190,4 @@ def test_a_damaged_backend_is_refused_and_the_other_kept(site, name, content, re
     backends = load(site)
     assert backends["cpu"].reason is None
     assert reason in backends["cuda"].reason
-    assert backends["cuda"].install == "pip install --force-reinstall --no-deps demo-cuda==1.0"
+    assert backends["cuda"].install == advice("--force-reinstall ")

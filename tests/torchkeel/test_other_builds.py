@@ -1,6 +1,7 @@
 """torchkeel beside a torch that says it was built for ROCm or XPU, and its warning."""
 
 import json
+import re
 
 import pytest
 
@@ -39,8 +40,7 @@ def test_a_missing_backend_is_named_for_the_build_of_torch(tmp_path, pretence, d
     """
     message = output_of(code, path=[tmp_path])
     assert message.startswith(f"grouped_mm can't run on {device}: the {backend} backend is not ")
-    assert f"install torchkeel-{backend}=" in message
-    assert message.endswith(torchkeel.__version__)
+    assert re.search(rf"( --no-index .* |::)torchkeel-{backend}==?{torchkeel.__version__}", message)
 
 
 def test_a_path_that_never_ran_on_its_hardware_warns_once_at_first_use(tmp_path):

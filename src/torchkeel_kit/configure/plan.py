@@ -92,6 +92,7 @@ def write_plan(request: Request) -> None:
         "version": request.version,
         "backend": request.backend,
         "torch_min": request.torch_min,
+        "namespaces": [],  # KeelNamespaces.cmake fills it in, once the library is linked.
         "runtime": runtime and asdict(runtime),
         "gpu_targets": gpu_targets,
         "receipt": receipt,

@@ -13,8 +13,10 @@ from ..errors import InputError
 from ..progress import say
 
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
-# Python packages that the project imports, and operator namespaces that torch has defined.
-_TAKEN = {"torch", "torchkeel", "torchkeel_kit", "numpy", "pytest", "aten", "c10d", "prim", "prims"}
+# Python packages that the project imports, or may be installed beside.
+_TAKEN = {"torch", "torchgen", "functorch", "torchkeel", "torchkeel_kit", "numpy", "pytest"}
+# Those that torch registers operators in, at import or later. A test holds it to torch's own list.
+_NAMESPACES = Path(__file__).with_name("torch_namespaces.txt")
 # Files of the template that have their one source elsewhere in the kit.
 _BORROWED = {
     ".github/workflows/keel.yml": resources.WORKFLOW,
@@ -53,7 +55,8 @@ def _package(name: str) -> str:
             "between them, and start with a letter, as in my-kernels."
         )
     package = name.lower().replace("-", "_")
-    if keyword.iskeyword(package) or package in {*sys.stdlib_module_names, *_TAKEN}:
+    taken = {*sys.stdlib_module_names, *_TAKEN, *_NAMESPACES.read_text("utf-8").split()}
+    if keyword.iskeyword(package) or package in taken:
         raise InputError(f"Python or torch uses the name {package!r}. Try {name}-kernels.")
     return package
 

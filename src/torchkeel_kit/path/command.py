@@ -1,10 +1,16 @@
 """`keel path`."""
 
 import argparse
+import sys
 
 from .. import resources
 
-_PATHS = {"ci": resources.CI, "cmake": resources.CMAKE, "cibuildwheel": resources.CIBUILDWHEEL}
+_PATHS = {
+    "ci": resources.CI,
+    "cmake": resources.CMAKE,
+    "cibuildwheel": resources.CIBUILDWHEEL,
+    "python": sys.executable,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,6 +11,7 @@ import importlib.util
 import json
 import os
 import re
+import shlex
 import struct
 import sys
 import warnings
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import torch
 
@@ -140,7 +142,7 @@ class Package:
             for manifest in manifests:
                 self._check(backend, manifest)
             for manifest in manifests:
-                self._open(backend, folder / manifest["library"])
+                self._open(backend, folder / manifest["library"], manifest.get("namespaces", []))
         except _Refused as refused:
             return Backend(backend, refused.reason, refused.install, manifests)
         return Backend(backend, manifests=manifests)
@@ -153,11 +155,18 @@ class Package:
         return next((f / "lib" / backend for f in folders if (f / "lib" / backend).is_dir()), None)
 
     def _install(self, backend: str, *, again: bool = False) -> str:
+        """Never a bare name, which on a public index may be a stranger's."""
         separate = backend != "cpu" and not (self.folder / "lib" / backend).is_dir()
-        name = (f"{self.name}-{backend}" if separate else self.name).replace("_", "-")
-        if any(Path(sys.prefix, "conda-meta").glob(f"{self.name}-{self.version}-*.json")):
-            return f"conda install {'--force-reinstall ' * again}{name}={self.version}"
-        return f"pip install {'--force-reinstall --no-deps ' * again}{name}=={self.version}"
+        module = f"{self.name}_{backend}" if separate else self.name
+        name, force = module.replace("_", "-"), "--force-reinstall " * again
+        if getattr(sys, "frozen", False):
+            return f"pyinstaller --collect-all {module} <the application's script>"
+        stem = f"{self.name.replace('_', '[-_]')}-{self.version}"
+        if record := next(Path(sys.prefix, "conda-meta").glob(f"{stem}-*.json"), None):
+            return f"conda install {force}'{_channel(record)}::{name}={self.version}'"
+        wheels = _wheel_folder(self.folder.with_name(f"{self.name}-{self.version}.dist-info"))
+        source = shlex.quote(wheels) if wheels else "<the folder or page that has its wheel>"
+        return f"pip install {force}--no-deps --no-index -f {source} {name}=={self.version}"
 
     def _read(self, backend: str, path: Path) -> dict[str, Any]:
         try:
@@ -172,6 +181,9 @@ class Package:
                 kinds: dict[str, Any] = {"name": str, "major": int, "library": str | None}
                 if not all(isinstance(runtime[key], kind) for key, kind in kinds.items()):
                     raise ValueError("its runtime is not a name, a major and a library")
+            names = manifest.get("namespaces", [])
+            if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+                raise ValueError("its namespaces are not a list of strings")
             for entry in manifest.get("paths", {}).values():
                 describe_path(entry)
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
@@ -193,13 +205,36 @@ class Package:
                 f"pip install 'torch>={floor}'",
             )
 
-    def _open(self, backend: str, library: Path) -> None:
+    def _open(self, backend: str, library: Path, namespaces: list[str]) -> None:
         try:
             _check_whole(library)
+            if not _is_loaded(str(library)):
+                for namespace in namespaces:
+                    _check_free(library, namespace)
             torch.ops.load_library(str(library))  # type: ignore[no-untyped-call]
         except OSError as error:
             reason = f"{library} can't be loaded: {error.__cause__ or error}"
             raise _Refused(reason, self._install(backend, again=True)) from error
+
+
+def _recorded_url(record: Path) -> str:
+    try:
+        return str(json.loads(record.read_bytes())["url"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return ""
+
+
+def _channel(record: Path) -> str:
+    """Where a conda package came from, without the password or token that may be in the address."""
+    address = re.sub(r"(?<=//)[^/]*@|/t/[^/]+", "", _recorded_url(record))
+    return address.rsplit("/", 2)[0] or "<its channel>"
+
+
+def _wheel_folder(dist_info: Path) -> str | None:
+    """The folder of the wheel file that a package was installed from, if it was."""
+    address = urlsplit(_recorded_url(dist_info / "direct_url.json"))
+    is_file = address.scheme == "file" and address.path.endswith(".whl")
+    return str(Path(unquote(address.path)).parent) if is_file else None
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -258,6 +293,23 @@ def _check_whole(library: Path) -> None:
     table, entry_size, entries = struct.unpack_from("=Q10xHH", header, 40)
     if library.stat().st_size < table + entry_size * entries:
         raise OSError("it is cut short")
+
+
+def _check_free(library: Path, namespace: str) -> None:
+    """A library that defines a namespace for the second time crashes the process as it loads."""
+    try:
+        # torch gives the name up again as soon as this object is dropped.
+        torch.library.Library(namespace, "DEF")  # type: ignore[no-untyped-call]
+    except (RuntimeError, ValueError) as error:
+        raise _Refused(
+            f"{library} defines the operator namespace {namespace!r}, which torch or another "
+            "extension already has. Give STABLE_TORCH_LIBRARY a name of its own, and build again"
+        ) from error
+
+
+def pyinstaller_hooks() -> list[str]:
+    """The package's entry point `hook-dirs`, in the group `pyinstaller40`."""
+    return [str(Path(__file__).with_name("_pyinstaller"))]
 
 
 def translate(error: RuntimeError) -> RuntimeError:

@@ -1,10 +1,19 @@
 """`keel new`. tests/journeys builds and runs what it writes."""
 
 import re
+import shlex
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import tomllib
+import torch
 
+from processes import output_of
+from projects import REPOSITORY
+from shell import sh
 from torchkeel_kit import resources
 from torchkeel_kit.build import toolchain
 
@@ -41,6 +50,43 @@ def test_a_name_that_cannot_be_used(tmp_path, name, message):
     result = keel("new", tmp_path / name)
     assert (result.status, message in result.err) == (2, True)
     assert [path.name for path in tmp_path.rglob("*")] == ["taken", "README.md"]
+
+
+# How torch's Python defines operators, outside the examples of its docstrings.
+DEFINES = re.compile(
+    r"""^(?!.*>>>).*(?:Library\(\s*"(\w+)",\s*"(?:DEF|FRAGMENT)"|custom_op\(\s*"(\w+)::)""", re.M
+)
+
+
+def test_each_namespace_of_torch_is_refused(tmp_path):
+    listing = "import torch; print(*(schema.name for schema in torch._C._jit_get_all_schemas()))"
+    names = {name.partition("::")[0] for name in output_of(listing).split()}
+    for file in Path(torch.__file__).parent.rglob("*.py"):
+        text = file.read_text("utf-8")
+        if "testing" not in file.parts and ("Library(" in text or "custom_op(" in text):
+            names |= set(map("".join, DEFINES.findall(text)))
+    assert {"sparse", "quantized", "profiler", "fsdp"} < names
+    accepted = {name for name in names if keel("new", tmp_path / name).status != 2}
+    assert accepted <= {"mylib", "example"}  # of examples in torch's docstrings
+
+
+def test_no_project_asks_an_index_for_a_name_that_anyone_could_register(tmp_path):
+    assert keel("new", tmp_path / "demo").status == 0
+    for project in (REPOSITORY, tmp_path / "demo", tmp_path / "demo/cuda"):
+        text = (project / "pyproject.toml").read_text()
+        assert "optional-dependencies" not in text
+        assert not [r for r in tomllib.loads(text)["build-system"]["requires"] if "keel" in r]
+
+
+def test_pip_builds_the_project_with_the_keel_on_path(tmp_path):
+    assert keel("new", tmp_path / "demo").status == 0
+    (tmp_path / "bin").mkdir()
+    pip = f"{shlex.quote(sys.executable)} -m pip wheel --no-deps ./demo"
+    options = {"folder": tmp_path, "CXX": shutil.which("g++")}
+    assert "`keel`, which is not on PATH" in " ".join(sh(pip, status=1, **options).split())
+    (tmp_path / "bin/keel").symlink_to(shutil.which("keel"))
+    sh(f"PATH=$PWD/bin:$PATH {pip}", **options)
+    assert len(list(tmp_path.glob("demo-*.whl"))) == 1
 
 
 def test_recipes_and_wheels_have_the_same_compilers():
