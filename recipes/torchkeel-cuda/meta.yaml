@@ -37,9 +37,11 @@ requirements:
   host:
     - python
     - pip
-    - py-rattler >=0.25
+    - py-rattler >=0.26
+    - python-uv >=0.9
+    - pyyaml >=6
+    - remotezip >=0.12
     - scikit-build-core >=1.1
-    - unearth >=0.18
   run:
     - python >=3.10
     - pytorch >=2.10

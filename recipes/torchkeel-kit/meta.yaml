@@ -28,10 +28,13 @@ requirements:
     - junitparser >=4
     - msgspec >=0.19
     - packaging >=24
+    - pip >=23
     - py-rattler >=0.26
     - pyelftools >=0.31
     - python-build >=1.2
     - python-uv >=0.9
+    - pyyaml >=6
+    - remotezip >=0.12
     - rich >=13
     - tomli >=2
     - unearth >=0.18

@@ -35,8 +35,9 @@ requirements:
   host:
     - python
     - pip
+    - python-uv >=0.9
+    - remotezip >=0.12
     - scikit-build-core >=1.1
-    - unearth >=0.18
   run:
     - python >=3.10
     - pytorch >=2.10

@@ -1,5 +1,6 @@
-"""The path taken on this CPU, and on emulated ones without AVX-512 or AVX2. Needs qemu-x86_64."""
+"""The path taken on this CPU, and on emulated ones without AVX-512 or AVX2."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,9 +20,20 @@ CODE = """
 """
 
 
-@pytest.mark.parametrize(("model", "path"), [("Nehalem", "portable"), ("Haswell", "avx2")])
-def test_an_old_cpu_takes_its_own_path(model, path):
-    assert output_of(CODE, prefix=["qemu-x86_64", "-cpu", model], TORCHKEEL_CPU="amx") == path
+@pytest.mark.parametrize(
+    ("emulator", "path"),
+    [
+        # valgrind's CPU has AVX2, and raises SIGILL at any instruction of AVX-512.
+        pytest.param("valgrind --tool=none", "avx2", id="without AVX-512"),
+        pytest.param(
+            "qemu-x86_64 -cpu Nehalem", "portable", id="without AVX", marks=pytest.mark.qemu
+        ),
+    ],
+)
+def test_an_old_cpu_takes_its_own_path(emulator, path):
+    # Under valgrind, the loader doesn't find conda's libraries through Python's own RPATH.
+    variables = {"TORCHKEEL_CPU": "amx", "LD_LIBRARY_PATH": f"{sys.prefix}/lib"}
+    assert output_of(CODE, prefix=emulator.split(), **variables) == path
 
 
 def test_this_cpu_takes_the_best_path_that_linux_lists():

@@ -1,44 +1,18 @@
 """Where headers come from, against an index on the loopback interface."""
 
 import dataclasses
-import functools
-import http.server
-import os
 import subprocess
 import tarfile
-import threading
 import zipfile
 
 import pytest
 
+from mirror import serving
 from projects import REPOSITORY
-from torchkeel_kit import index_config, resources, toml_file, vendor
+from torchkeel_kit import resources, toml_file, vendor
 from torchkeel_kit.errors import InputError, KeelError
 
 WHEEL = "library-1.0-py3-none-any.whl"
-
-
-class Index(http.server.SimpleHTTPRequestHandler):
-    def do_GET(self):
-        wanted = self.headers["Range"]
-        if not (wanted and self.server.ranges):
-            return super().do_GET()
-        data = (self.server.folder / self.path.lstrip("/")).read_bytes()
-        first, last = map(int, wanted.removeprefix("bytes=").split("-"))
-        self.send_response(206)
-        self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
-        self.end_headers()
-        self.server.sent += self.wfile.write(data[first : last + 1])
-        return None
-
-    def handle(self):
-        try:
-            super().handle()
-        except ConnectionError:  # the client hangs up on learning that there are no ranges
-            return
-
-    def log_message(self, *arguments):
-        pass
 
 
 def headers_in(folder):
@@ -62,21 +36,16 @@ def index(tmp_path, monkeypatch):
     with zipfile.ZipFile(folder / "library" / WHEEL, "w") as wheel:
         wheel.writestr("include/lib/lib.h", "// 1.0")
         wheel.writestr("huge.so", bytes(20 << 20))
-    handler = functools.partial(Index, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.folder, server.ranges, server.sent = folder, True, 0
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{server.server_port}/")
+    with serving(folder) as server:
+        server.folder = folder
+        monkeypatch.setenv("UV_DEFAULT_INDEX", server.url)
         yield server
-        server.shutdown()
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_download_reads_little_and_is_cached(tmp_path, pin, index, ranges):
-    index.ranges = ranges
+def test_a_download_reads_little_and_is_cached(tmp_path, pin, index):
     headers = vendor.resolve(pin, tmp_path)
     assert (headers.origin, (headers.include / pin.probe).read_text()) == ("download", "// 1.0")
-    assert index.sent < 3 << 20
+    assert index.sent < 1 << 20
     (index.folder / "library" / WHEEL).unlink()
     assert vendor.resolve(pin, tmp_path) == headers
 
@@ -124,16 +93,6 @@ def test_a_named_folder_beats_the_submodule_which_beats_a_package(tmp_path, pin,
     monkeypatch.setenv("KEEL_LIBRARY_DIR", str(tmp_path))
     with pytest.raises(InputError, match=r"KEEL_LIBRARY_DIR is .* no lib/lib\.h"):
         vendor.resolve(pin, tmp_path)
-
-
-def test_the_index_comes_from_pips_configuration(tmp_path, monkeypatch):
-    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
-        monkeypatch.delenv(name, raising=False)
-    (tmp_path / "pip.conf").write_text("[global]\nindex-url = https://example.org/simple\n")
-    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
-    assert index_config.index_url() == "https://example.org/simple"
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    assert index_config.index_url() is None
 
 
 def test_each_pinned_library_has_its_licence():

@@ -14,6 +14,7 @@ from uv import find_uv_bin
 
 from .. import cache, index_config
 from ..errors import InputError, KeelError
+from ..progress import say
 from . import process
 
 # The date of every archive member. A commit's date would make the wheel that is built from an
@@ -71,12 +72,17 @@ def call(
 def install(python: Path, wanted: Collection[str]) -> None:
     if not wanted:
         return
-    process.run(
-        [find_uv_bin(), "pip", "install", "-q", "--python", python, "--", *wanted],
-        f"installing {', '.join(wanted)}",
-        index_config.for_uv(),
-        remedy="Check the network, and the package index that uv or pip is configured with.",
-    )
+    doing = f"installing {', '.join(wanted)}"
+    remedy = "Check the network, and the package index that uv or pip is configured with."
+    try:
+        command = index_config.uv("pip", "install", "-q", "--python", python, "--", *wanted)
+        process.run(command, doing, index_config.for_uv(), remedy=remedy)
+    except KeelError:
+        if not (pip := index_config.pip()):
+            raise
+        say("uv can't install them with pip's settings; asking pip")
+        command = [*pip, "--python", python, "install", "-q", "--no-user", "--", *wanted]
+        process.run(command, doing, index_config.for_pip(), remedy=remedy)
 
 
 def environment(wanted: Collection[str]) -> Path:

@@ -8,7 +8,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import conda, resources
+from .. import conda, index_config, resources
 from ..errors import InputError
 from ..receipt import model
 from . import backend, process, staging, toolchain, wheel
@@ -67,6 +67,7 @@ def prepare(job: Job) -> Call:
         "KEEL_PROJECT": str(job.project.root.relative_to(top)),
         "KEEL_RECEIPT": receipt,
         "KEEL_CONDA_CHANNEL": conda.channel(),
+        "PIP_INDEX_URL": index_config.index_url() or "",
         **backend.reproducible(),
     }
     if job.backend.name != next(iter(job.project.backends)):

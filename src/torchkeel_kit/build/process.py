@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from .. import cache
@@ -23,8 +23,12 @@ def run(
     *,
     quiet: bool = False,
     remedy: str = "",
+    diagnose: Callable[[], None] = lambda: None,
 ) -> None:
-    """With `quiet`, shows the output only if the tool fails."""
+    """With `quiet`, shows the output only if the tool fails.
+
+    After a failure, `diagnose` may raise an error that names the cause better than the tool does.
+    """
     # Build environments are separate from the caller's, whose modules must not leak into them.
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     sys.stderr.flush()
@@ -40,6 +44,7 @@ def run(
         check=False,
     )
     if result.returncode != 0:
+        diagnose()
         if quiet:
             sys.stderr.write(result.stdout.decode(errors="replace"))
         _blame_a_full_disk(doing)

@@ -2,9 +2,12 @@
 
 import hashlib
 import sys
+import tempfile
 import zipfile
 from io import BytesIO
 from pathlib import Path
+
+from auditwheel import lddtree
 
 from ..artifacts import elf, gpu
 from ..artifacts.window import Window
@@ -21,7 +24,13 @@ def repair(raw: Path, out: Path, path: str) -> Path:
     command = [sys.executable, "-m", "auditwheel", "repair", "--plat", tag, "--only-plat"]
     command += [f"--exclude={library}" for library in _TORCH_LIBRARIES]
     variables = {"PATH": path, **backend.reproducible()}
-    process.run([*command, "-w", out, raw], f"repair for {tag}", variables, quiet=True)
+    process.run(
+        [*command, "-w", out, raw],
+        f"repair for {tag}",
+        variables,
+        quiet=True,
+        diagnose=lambda: _check_dependencies(raw),
+    )
     (repaired,) = out.glob("*.whl")
     after = _device_code(repaired)
     for library, digest in _device_code(raw).items():
@@ -31,6 +40,22 @@ def repair(raw: Path, out: Path, path: str) -> Path:
                 "Link that dependency statically."
             )
     return repaired
+
+
+def _check_dependencies(wheel: Path) -> None:
+    """auditwheel blames "too-recent versioned symbols" for a library that it can't find."""
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+        for path in filter(Path.is_file, Path(folder).rglob("*")):
+            with path.open("rb") as file:
+                if file.read(len(elf.MAGIC)) != elf.MAGIC:
+                    continue
+            needs = lddtree.ldd(path, exclude=frozenset(_TORCH_LIBRARIES)).libraries
+            if lost := [name for name, found in needs.items() if not found.realpath]:
+                raise KeelError(
+                    f"{path.relative_to(folder)} needs {', '.join(lost)}, which can't be found to "
+                    "go into the wheel. Put its folder on LD_LIBRARY_PATH, or link it statically."
+                )
 
 
 def _device_code(wheel: Path) -> dict[str, tuple[int, str]]:

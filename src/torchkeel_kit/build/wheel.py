@@ -1,6 +1,8 @@
 """Builds one backend's wheel with the pinned toolchain, and its sdist."""
 
 import os
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +10,12 @@ from pathlib import Path
 from .. import cache, resources
 from . import backend, repair, toolchain
 from .job import Job
+
+# Compilers and linkers read these themselves, so neither CMake nor ninja sees them change.
+_UNSEEN = re.compile(
+    r"CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|LD_RUN_PATH|COMPILER_PATH|GCC_EXEC_PREFIX"
+    r"|SOURCE_DATE_EPOCH|CCC_OVERRIDE_OPTIONS|ICP?XCFG|NVCC_\w+|(PTXAS|CUDAFE|NVVM)_FLAGS|HIP_PATH"
+)
 
 
 def kit_variables(receipt: str) -> dict[str, str]:
@@ -26,8 +34,15 @@ def build_wheel(job: Job) -> list[Path]:
     if name == "python":
         return [backend.call(project, "wheel", job.scratch)]
     variables = {**toolchain.environment(name), **kit_variables(job.receipt)}
+    unseen = [f"{k}={v}" for k, v in sorted(os.environ.items()) if _UNSEEN.fullmatch(k)]
+    if toolchain.installed(name):
+        # The machine's own compiler may be upgraded in place.
+        unseen.append(str(Path(shlex.split(variables["CXX"])[0]).stat().st_mtime_ns))
+    if unseen:
+        # The compiler cache overlooks some of them too.
+        variables["CCACHE_NAMESPACE"] = cache.key(os.environ.get("CCACHE_NAMESPACE"), *unseen)
     # The folder is kept, so that the next build compiles only what changed.
-    key = cache.key(project, job.receipt, variables["CXX"], resources.CMAKE)
+    key = cache.key(project, job.receipt, variables["CXX"], resources.CMAKE, *unseen)
     folder = cache.root() / "builds" / f"{name}-{key}"
     settings = {
         "build-dir": str(folder),
@@ -38,6 +53,9 @@ def build_wheel(job: Job) -> list[Path]:
         # Every sdist gives its files the same date, so the build could not tell what has changed.
         if (project / "PKG-INFO").exists():
             shutil.rmtree(folder, ignore_errors=True)
+        # It has the flags, options and found paths of the build that wrote it. Without it, CMake
+        # works them out afresh, and ninja compiles what they changed.
+        (folder / "CMakeCache.txt").unlink(missing_ok=True)
         raw = backend.call(project, "wheel", job.scratch / "raw", settings, variables)
     return [repair.repair(raw, job.scratch / "repaired", variables["PATH"])]
 

@@ -8,26 +8,17 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from .. import cache, conda, index_config, releases
 from ..errors import KeelError
 from ..progress import step
 from .process import SetupError, set_up
 
 
-def _uv(*words: str | Path) -> list[str | Path]:
-    # From the cache, so that the settings of the project in the current folder don't apply.
-    cache.root().mkdir(parents=True, exist_ok=True)
-    return [find_uv_bin(), "--directory", cache.root(), "--color", "never", "--quiet", *words]
-
-
 def interpreter(python: str) -> Path:
     """A CPython of this minor version: the machine's if uv finds one, else conda-forge's."""
     if python == "{}.{}".format(*sys.version_info):
         return Path(sys.executable)
-    search = _uv("python", "find", "--system", "--no-project", f"cpython@{python}")
-    search.remove("--quiet")
+    search = index_config.uv("python", "find", "--system", "--no-project", f"cpython@{python}")
     found = subprocess.run(search, capture_output=True, text=True, check=False)
     if found.returncode == 0:
         return Path(found.stdout.strip())
@@ -45,7 +36,7 @@ def interpreter(python: str) -> Path:
 def create(prefix: Path, python: str) -> None:
     set_up(
         f"make a Python {python} environment",
-        _uv("venv", "--no-project", "--python", interpreter(python), prefix),
+        index_config.uv("venv", "--quiet", "--no-project", "--python", interpreter(python), prefix),
     )
 
 
@@ -54,10 +45,12 @@ def latest_torch(index: str | None) -> str:
     python = releases.release(releases.minors()[-1]).python
     with tempfile.NamedTemporaryFile("w", suffix=".in") as wanted:
         print("torch", file=wanted, flush=True)
-        command = _uv("pip", "compile", "--no-deps", "--refresh-package", "torch", wanted.name)
-        command.remove("--quiet")
+        command = index_config.uv(
+            "pip", "compile", "--no-deps", "--refresh-package=torch", wanted.name
+        )
         command += ["--python", interpreter(python), *(["--index", index] if index else [])]
-        output = set_up("find the latest torch", command, {**os.environ, **index_config.for_uv()})
+        variables = {**os.environ, **index_config.for_uv(own_index=bool(index))}
+        output = set_up("find the latest torch", command, variables)
     found = re.search(r"^torch==(\d+\.\d+\.\d+)", output, re.MULTILINE)
     if found is None:
         raise SetupError(f"could not find the latest torch: uv said {output!r}")
@@ -65,8 +58,16 @@ def latest_torch(index: str | None) -> str:
 
 
 def install(prefix: Path, requirements: Sequence[str | Path], *options: str | Path) -> None:
-    command = _uv("pip", "install", "--python", prefix / "bin" / "python", *options)
-    what = ", ".join(r.name if isinstance(r, Path) else r for r in requirements)
-    set_up(
-        f"install {what}", [*command, "--", *requirements], {**os.environ, **index_config.for_uv()}
-    )
+    python = prefix / "bin" / "python"
+    what = "install " + ", ".join(r.name if isinstance(r, Path) else r for r in requirements)
+    command = index_config.uv("pip", "install", "--quiet", "--python", python, "--no-sources")
+    variables = {**os.environ, **index_config.for_uv(own_index="--index" in options)}
+    try:
+        set_up(what, [*command, *options, "--", *requirements], variables)
+    except SetupError as error:
+        # pip bears with more than uv does, such as an extra index that is down.
+        pip = index_config.pip()
+        if not pip or options or "Failed to fetch" not in str(error):
+            raise
+        command = [*pip, "--python", python, "install", "--quiet", "--no-user"]
+        set_up(what, [*command, "--", *requirements], index_config.for_pip())

@@ -17,7 +17,7 @@ from processes import INSTALLED, output_of
 from projects import LEAST_RECEIPT, REPOSITORY, SYSTEM_LIBRARIES, linkage, write_project
 from shell import sh
 from torchkeel_kit import toml_file
-from torchkeel_kit.build import staging
+from torchkeel_kit.build import staging, toolchain
 from torchkeel_kit.cli import main
 
 
@@ -36,7 +36,8 @@ def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypa
         names = {name for name in archive.namelist() if "dist-info" not in name and name[-1] != "/"}
     library = "demo/lib/cpu/libdemo_ops"
     assert names == {
-        *("demo/__init__.py", "demo/_loader.py", f"{library}.so", f"{library}.json"),
+        *("demo/__init__.py", "demo/_loader.py", "demo/_pyinstaller/hook-demo.py"),
+        *(f"{library}.so", f"{library}.json"),
         *("demo/lib/cpu/licenses/keel.txt", "demo/lib/cpu/licenses/torch.txt"),
     }
     code = """
@@ -68,6 +69,59 @@ def test_another_sdist_in_the_same_folder_is_compiled_anew(tmp_path):
         assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
     with zipfile.ZipFile(next(tmp_path.glob("dist/*"))) as wheel:
         assert marker.encode() in wheel.read("demo/lib/cpu/libdemo_ops.so")
+
+
+def built_bytes(project):
+    assert main(["build", str(project), "--out", str(project / "dist")]) == 0
+    return next(project.glob("dist/*")).read_bytes()
+
+
+MARKED = """
+#include <cstdio>
+#if defined(MARK) || __has_include(<mark.h>)
+int shown = std::puts("marked");
+#endif
+"""
+FINDS_A_HEADER = """
+find_path(FOUND mark.h PATHS ENV HOST_HEADERS NO_CMAKE_FIND_ROOT_PATH)
+if(FOUND)
+  target_include_directories(ops PRIVATE "${FOUND}")
+endif()
+"""
+
+
+def test_no_setting_of_one_build_stays_for_the_next(tmp_path, monkeypatch):
+    project = write_project(tmp_path / "project", source=MARKED)
+    with (project / "CMakeLists.txt").open("a") as lists:
+        lists.write(FINDS_A_HEADER)
+    (tmp_path / "mark.h").touch()
+    clean = built_bytes(project)
+    for name, value in {
+        "CXXFLAGS": "-DMARK",
+        "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-DMARK",
+        "HOST_HEADERS": str(tmp_path),
+        "CPATH": str(tmp_path),
+    }.items():
+        with monkeypatch.context() as patch:
+            patch.setenv(name, value)
+            assert built_bytes(project) != clean, name
+        assert built_bytes(project) == clean, name
+
+
+def test_a_shared_dependency_that_cannot_be_found_is_named(tmp_path, capfd, monkeypatch):
+    source = 'extern "C" int extra();\nint used = extra();'
+    project = write_project(tmp_path / "project", source=source)
+    compiler = [*shlex.split(toolchain.environment("cpu")["CC"]), "-shared", "-xc", "-"]
+    compiler += ["-Wl,-soname,libextra.so", "-o", tmp_path / "libextra.so"]
+    subprocess.run(compiler, input=b"int extra(void) { return 1; }", check=True)
+    with (project / "CMakeLists.txt").open("a") as lists:
+        lists.write(f'target_link_libraries(ops PRIVATE "{tmp_path}/libextra.so")')
+    assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 1
+    said = capfd.readouterr().err
+    assert "libdemo_ops.so needs libextra.so, which can't be found" in said.splitlines()[-1]
+    assert "too-recent" not in said
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    assert b"demo.libs/libextra-" in built_bytes(project)
 
 
 def test_our_library_exports_nothing_and_links_only_torch_and_the_system():
@@ -170,6 +224,7 @@ def test_pip_installs_from_git_with_the_machines_compiler(tmp_path):
     sh(
         f"{uv} venv --seed -p {python} env && env/bin/pip install --no-deps -t site git+{source}",
         tmp_path,
+        CXX=shutil.which("g++"),
         KEEL_CACHE=tmp_path / "cache",
         KEEL_RECEIPT=tmp_path / "least.toml",
     )

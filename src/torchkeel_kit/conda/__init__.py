@@ -1,0 +1,36 @@
+"""Conda environments and packages, through rattler, so that no conda need be installed.
+
+rattler runs in a child process: its threads don't survive a fork, and can crash the
+interpreter's shutdown. ci/pixi imports this package with only rattler and PyYAML at hand.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import KeelError
+from .condarc import channel, network
+
+__all__ = ["channel", "create", "network", "worker"]
+
+
+def worker(function: str, *arguments: object) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that run a function of `_worker`. Its last line is JSON."""
+    path = os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[2])])
+    command = [sys.executable, "-m", f"{__name__}._worker", function]
+    variables = {**os.environ, **network(), "PYTHONPATH": path}
+    return [*command, json.dumps(arguments, default=str)], variables
+
+
+def create(prefix: Path, specs: Sequence[str], *, dependencies: bool = True) -> None:
+    """Installs the packages that match `specs` into the folder `prefix`."""
+    command, variables = worker("install" if dependencies else "install_alone", prefix, specs)
+    child = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    if child.returncode != 0:
+        raise KeelError(
+            f"could not install {', '.join(specs)} from {channel()}: {child.stderr.strip()}\n"
+            "Check the network and the free disk space, or set KEEL_CONDA_CHANNEL to a mirror."
+        )
