@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchkeel
-from torchkeel._transformers_experts import experts
+from torchkeel.transformers._experts import experts
 
 
 @dataclass(frozen=True)

@@ -11,77 +11,9 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import torchkeel
+from small_models import DECODERS, DEVICE, SMALL, batch, close, logits_and_gradients, pair
 
-torchkeel.transformers.register()
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SMALL = {
-    "vocab_size": 100,
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 8,
-    "initializer_range": 0.3,
-    "pad_token_id": 0,
-    "bos_token_id": None,
-    "eos_token_id": None,
-}
-EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 1}
-DECODERS = {
-    "llama": {},
-    "mistral": {"sliding_window": 5},
-    "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 3},
-    "gpt_oss": {"sliding_window": 5, **EXPERTS},  # has sinks
-    "llama4_text": {"attention_chunk_size": 4, "intermediate_size_mlp": 32, **EXPERTS},
-    "deepseek_v3": {  # its values have a head size of their own
-        "num_key_value_heads": 4,
-        "first_k_dense_replace": 2,
-        "head_dim": 4,
-        "qk_rope_head_dim": 4,
-        "qk_nope_head_dim": 8,
-        "v_head_dim": 8,
-        "kv_lora_rank": 8,
-        "q_lora_rank": 8,
-    },
-}
 each_decoder = pytest.mark.parametrize("kind", DECODERS)
-
-
-def pair(kind, auto=AutoModelForCausalLM, **changes):
-    """The same random weights, with torchkeel's attention and with eager."""
-
-    def build(attention):
-        torch.manual_seed(0)
-        config = AutoConfig.for_model(kind, **{**SMALL, **DECODERS.get(kind, {}), **changes})
-        return auto.from_config(config, attn_implementation=attention).to(DEVICE).eval()
-
-    return build("torchkeel"), build("eager")
-
-
-def batch(padding):
-    """Three rows of 14 tokens, of which 14, 9 and 2 are real."""
-    mask = torch.arange(14) < torch.tensor([[14], [9], [2]])
-    mask = {
-        "left": mask.flip(1),
-        "right": mask,
-        "none": mask | True,
-        "between": mask.roll(5, 1) ^ mask,
-    }[padding]
-    mask[0] = True
-    tokens = torch.randint(1, 100, mask.shape, generator=torch.Generator().manual_seed(0))
-    return {"input_ids": (tokens * mask).to(DEVICE), "attention_mask": mask.long().to(DEVICE)}
-
-
-def close(found, expected):
-    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
-
-
-def logits_and_gradients(model, real=..., **inputs):
-    logits = model(**inputs).logits[real]
-    grads = torch.autograd.grad(logits.square().mean(), [*model.parameters()], allow_unused=True)
-    return logits, grads
 
 
 @each_decoder
@@ -130,18 +62,9 @@ def test_padding_between_tokens():
         pair("mistral")[0](**inputs)
 
 
-@pytest.mark.parametrize("kind", ["llama", "gemma2"])
-@pytest.mark.parametrize("told_by", ["positions", "positions, with a cache", "offsets"])
-def test_packed_sequences_do_not_see_each_other(kind, told_by):
-    ours, eager = pair(kind)
-    tokens, lengths = batch("none")["input_ids"][:1], [3, 8, 1, 2]
-    positions = torch.cat([torch.arange(n, device=DEVICE) for n in lengths])[None]
-    inputs = {"position_ids": positions, "use_cache": told_by != "positions"}
-    if told_by == "offsets":  # rotary embedding depends on distances alone
-        starts = torch.tensor([0, *lengths], device=DEVICE).cumsum(0)
-        inputs = {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts}
-    apart = torch.cat([eager(part).logits for part in tokens.split(lengths, 1)], 1)
-    close(ours(tokens, **inputs).logits, apart)
+def test_a_loss_that_counts_padding_on_the_right():
+    inputs = batch("right")
+    close(*(logits_and_gradients(model, **inputs) for model in pair("llama")))
 
 
 @pytest.mark.parametrize("padding", ["none", "left", "right"])
@@ -170,6 +93,51 @@ def test_cross_attention(padding):
     close(*(model.generate(**inputs, max_new_tokens=3) for model in models))
 
 
+@pytest.mark.parametrize("image_tokens", [3, 14, 20])
+def test_cross_attention_with_no_mask_sees_every_key(image_tokens):
+    def run(attention):
+        torch.manual_seed(0)
+        options = {**SMALL, "bos_token_id": 1, "cross_attention_layers": [1]}
+        config = transformers.MllamaTextConfig(**options, attn_implementation=attention)
+        model = transformers.MllamaTextModel(config)
+        torch.nn.init.ones_(model.layers[1].cross_attn_attn_gate)  # it starts shut
+        image = torch.randn(3, image_tokens, 32, device=DEVICE)
+        return model.to(DEVICE).eval()(**batch("none"), cross_attention_states=image)[0]
+
+    close(run("torchkeel"), run("eager"))
+
+
+def test_text_alone_in_a_model_whose_images_see_themselves():
+    vision = {**SMALL, "image_size": 8, "patch_size": 4}
+    text = {**SMALL, "sliding_window": 5}
+    models = pair(
+        "gemma3", AutoModel, text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
+    inputs = batch("none")
+    inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
+    close(*(model(**inputs).last_hidden_state for model in models))
+    inputs["token_type_ids"][:, 2:6] = 1
+    with pytest.raises(torchkeel.UnsupportedError, match="the mask rule or_masks"):
+        models[0](**inputs)
+
+
+def test_two_windows_leave_the_narrower():
+    masks, tokens = transformers.masking_utils, batch("none")["input_ids"]
+
+    def run(model):
+        arguments = model.config, model.get_input_embeddings()(tokens), None, None
+        wider = masks.sliding_window_overlay(9)
+        mask = masks.create_sliding_window_causal_mask(*arguments, and_mask_function=wider)
+        return model(tokens, attention_mask=mask).logits
+
+    close(*map(run, pair("mistral")))
+
+
+def test_a_mask_that_no_layer_uses_is_not_refused():
+    sizes = {"num_experts": 4, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 8}
+    close(*(model(**batch("none")).logits for model in pair("qwen2_moe", **sizes)))
+
+
 def test_a_compiled_model():
     inputs, (ours, eager) = batch("left"), pair("llama")
     real = inputs["attention_mask"].bool()
@@ -179,59 +147,73 @@ def test_a_compiled_model():
     )
 
 
-MIXTURES = {
-    "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 12},
-    "gpt_oss": {"num_local_experts": 8},  # has biases, transposed weights and a gate of its own
-    "nemotron_h": {  # has no gate
-        "layers_block_type": ["moe", "attention"],
-        "n_routed_experts": 8,
-        "moe_intermediate_size": 12,
-        "moe_shared_expert_intermediate_size": 12,
-    },
-}
-
-
-def mixtures(kind):
-    """A pair whose first also has torchkeel's experts."""
-    models = pair(kind, **MIXTURES[kind], num_experts_per_tok=3)
-    for model, name in zip(models, ("torchkeel", "eager"), strict=True):
-        model.set_experts_implementation(name)
-        torch.manual_seed(0)
-        for weight_name, weight in model.named_parameters():
-            if weight_name.endswith("proj_bias"):  # they start as zeros
-                torch.nn.init.normal_(weight, std=0.3)
-    return models
-
-
-@pytest.mark.parametrize("kind", MIXTURES)
-def test_experts(kind):
-    ours, eager = mixtures(kind)
-    with torch.profiler.profile(acc_events=True) as profile:
-        found = logits_and_gradients(ours, **batch("none"), use_cache=False)
-    assert "torchkeel::grouped_mm" in {event.name for event in profile.events()}
-    close(found, logits_and_gradients(eager, **batch("none"), use_cache=False))
-
-
-@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
-def test_experts_of_another_process_add_nothing(kind):
-    ours, eager = (model.model.layers[0].mlp.experts for model in mixtures(kind))
-    tokens, weights = torch.randn(3, 32, device=DEVICE), torch.rand(3, 2, device=DEVICE)
-    chosen = torch.tensor([[8, 2], [8, 8], [7, 0]], device=DEVICE)
-    expected = eager(tokens, chosen.clamp(max=7), weights * (chosen < 8))
-    close(ours(tokens, chosen, weights), expected)
-
-
-def test_experts_compile_whole_and_follow_autocast():
-    ours, eager = (model.model.layers[0].mlp for model in mixtures("qwen3_moe"))
-    tokens = torch.randn(2, 5, 32, device=DEVICE)
-    close(torch.compile(ours, fullgraph=True, backend="aot_eager")(tokens), eager(tokens))
-    with torch.autocast(DEVICE, torch.bfloat16):
-        torch.testing.assert_close(ours(tokens), eager(tokens), rtol=0.02, atol=0.05)
-
-
 def test_attention_dropout_takes_effect():
     model, tokens = pair("llama", attention_dropout=0.5)[0], batch("none")["input_ids"]
     assert not torch.allclose(model(tokens).logits, model.train()(tokens).logits)
+
+
+def test_dropout_ends_with_training():
+    def run(model):
+        attention = transformers.AttentionInterface()["torchkeel"]
+        q = torch.randn(1, 2, 9, 8, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+        return attention(model.model.layers[0].self_attn, q, q, q, None, dropout=0.5)[0]
+
+    model = pair("llama")[0]
+    assert torch.equal(run(model), run(model))
+
+
+@pytest.mark.parametrize("value", [0.5, False, torch.ones(4)])
+def test_an_unknown_keyword_is_refused_by_name(value):
+    ours, eager = pair("llama")
+    with pytest.raises(torchkeel.UnsupportedError, match="score_shift of LlamaAttention"):
+        ours(**batch("none"), score_shift=value)
+    harmless = {"score_shift": None, "num_items_in_batch": 5, "output_hidden_states": True}
+    close(ours(**batch("none"), **harmless).logits, eager(**batch("none")).logits)
+
+
+@pytest.mark.parametrize("kind", ["deberta", "xglm", "mpt"])
+def test_a_model_that_would_never_call_torchkeel_says_so(kind):
+    ours, eager = pair(kind, AutoModel)
+    with pytest.raises(torchkeel.UnsupportedError, match=r"would never call torchkeel.*eager"):
+        ours(**batch("none"))
+    assert eager(**batch("none")).last_hidden_state.isfinite().all()
+
+
+def test_a_model_runs_if_one_of_its_parts_calls_torchkeel():
+    def run(attention):
+        torch.manual_seed(0)
+        encoder = AutoConfig.for_model("deberta", **SMALL)
+        decoder = AutoConfig.for_model("bert", **SMALL)
+        config = transformers.EncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
+        model = transformers.AutoModelForSeq2SeqLM.from_config(
+            config, attn_implementation=attention
+        )
+        assert model.encoder.config._attn_implementation == attention
+        inputs = batch("right")
+        return model.to(DEVICE).eval()(**inputs, decoder_input_ids=inputs["input_ids"]).logits
+
+    close(run("torchkeel"), run("eager"))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda mask: mask.dtype,
+        lambda mask: mask.view(-1),
+        lambda mask: mask == 0,
+        lambda mask: mask < 0,
+        lambda mask: 1 - mask,
+        lambda mask: torch.cat([mask, mask]),
+        lambda mask: torch.ones(1).masked_fill(mask, 0),
+    ],
+)
+def test_computing_with_the_mask_is_refused(use):
+    model = pair("llama")[0]
+    embeddings = model.get_input_embeddings()(batch("none")["input_ids"])
+    mask = transformers.masking_utils.create_causal_mask(model.config, embeddings, None, None)
+    with pytest.raises(torchkeel.UnsupportedError, match=r"computes with its mask.*eager"):
+        use(mask)
+    assert not hasattr(mask, "dtype")
 
 
 def test_what_it_cannot_honour_is_refused():

@@ -1,12 +1,39 @@
 """A transformers layer of experts, as two grouped products over its tokens sorted by expert."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .grouped import grouped_mm
+from .._native import UnsupportedError
+from ..grouped import grouped_mm
+
+# The layer's own `_apply_gate` deals with `is_concatenated`.
+_KNOWN = ("has_gate", "has_bias", "has_post_expert_norm", "is_transposed", "is_concatenated")
+# The other options that the installed transformers can give a layer, and their defaults.
+_UNKNOWN: dict[str, object] = {}
+
+
+def learn_options(decorator: Callable[..., Any]) -> None:
+    """Reads them from the decorator that gives a layer its options."""
+    for name, parameter in inspect.signature(decorator).parameters.items():
+        if name not in (*_KNOWN, "experts_class", "experts_interface"):
+            _UNKNOWN[name] = parameter.default
+
+
+def _check_options(module: Any) -> None:
+    for name, value in vars(module).items():
+        if name in _UNKNOWN:
+            is_set = value != _UNKNOWN[name]
+        else:
+            is_set = name.startswith(("has_", "is_")) and name not in _KNOWN and value is True
+        if is_set:
+            raise UnsupportedError(
+                f"torchkeel's experts can't honour the option {name} of {type(module).__name__}. "
+                'Use experts_implementation="eager" for it.'
+            )
 
 
 def experts(
@@ -21,6 +48,7 @@ def experts(
 
     An index past the last expert marks one that another process holds, and adds nothing.
     """
+    _check_options(module)
     count, width = module.num_experts, hidden_states.shape[1]
     expert, order = top_k_index.flatten().sort(stable=True)
     numbers = torch.arange(count, device=expert.device)
@@ -40,5 +68,8 @@ def experts(
     else:
         rows = module.act_fn(project(rows, "up_proj"))
     rows = project(rows, "down_proj")
+    if getattr(module, "has_post_expert_norm", False):
+        rows = module._apply_post_expert_norm(rows, expert.clamp(max=count - 1))
+        rows = rows.masked_fill(expert[:, None] >= count, 0)
     by_token = torch.empty_like(rows).index_copy_(0, order, rows).view(*top_k_index.shape, width)
     return (by_token * top_k_weights[..., None]).sum(1).to(hidden_states.dtype)
