@@ -1,30 +1,27 @@
 """The rows for attention: forward, training and decoding, and the same work in pages or packed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+import sdpa
 import torch
 from case import SWEEP, Amount, Case, Contest, Point, dtype_name
 from results import OURS
 from timing import Work
 from torch import Tensor, bfloat16, float32
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 _PAGE_SIZE = 16
-_PEERS = {
-    "cuda": {"cuDNN": SDPBackend.CUDNN_ATTENTION, "torch flash": SDPBackend.FLASH_ATTENTION},
-    "cpu": {"torch SDPA": SDPBackend.FLASH_ATTENTION},
-}
-
-_Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+_FORWARD, _TRAINING, _DECODING = "attention", "attention and gradients", "decode attention"
+_KINDS = {"A": _FORWARD, "F": _FORWARD, "T": _TRAINING, "R": _TRAINING, "D": _DECODING}
 
 
 @dataclass(frozen=True)
 class _Row:
-    """The id's letter says what is timed: A forward, T forward and backward, D one new token."""
+    """The id's letter says what is timed."""
 
     id: str
     device: str
@@ -35,13 +32,16 @@ class _Row:
     kv_heads: int
     size: int
     causal: bool = False
+    dropout: float = 0.0
+
+    @property
+    def kind(self) -> str:
+        return _KINDS[self.id[0]]
 
     def describe(self, batch: object, length: object) -> str:
-        kind = {"A": "attention", "T": "attention and gradients", "D": "decode attention"}[
-            self.id[0]
-        ]
         shape = f"{batch} x {length} x {self.heads}/{self.kv_heads} x {self.size}"
-        return f"{kind} {dtype_name(self.dtype)}, {shape}" + ", causal" * self.causal
+        options = ", causal" * self.causal + f", dropout {self.dropout}" * bool(self.dropout)
+        return f"{self.kind} {dtype_name(self.dtype)}, {shape}{options}"
 
 
 _ROWS = [
@@ -51,6 +51,10 @@ _ROWS = [
     _Row("A4", "cuda", bfloat16, 2, 8192, 8, 8, 256, causal=True),
     _Row("T1", "cuda", bfloat16, 4, 4096, 32, 8, 128, causal=True),
     _Row("T2", "cuda", bfloat16, 16, 1024, 32, 32, 64, causal=True),
+    _Row("F14", "cuda", bfloat16, 1, 4096, 16, 2, 512, causal=True),
+    _Row("F15", "cuda", float32, 8, 1024, 12, 12, 64),
+    _Row("R9", "cuda", float32, 8, 1024, 12, 12, 64),
+    _Row("R10", "cuda", bfloat16, 32, 512, 12, 12, 64, dropout=0.1),
     _Row("D1", "cuda", bfloat16, 1, 32768, 32, 8, 128),
     _Row("D2", "cuda", bfloat16, 64, 4096, 32, 8, 128),
     _Row("D3", "cuda", bfloat16, 8, 1024, 32, 8, 128),
@@ -64,26 +68,19 @@ _ROWS = [
 _SWEPT = ("A1", "A3", "T1", "T2", "D1", "D3", "A5", "A7", "D4")
 
 
-def _sdpa(backend: SDPBackend, row: _Row, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    with sdpa_kernel(backend):
-        return torch.nn.functional.scaled_dot_product_attention(
-            q, k, v, is_causal=row.causal, enable_gqa=row.heads != row.kv_heads
-        ).transpose(1, 2)
-
-
-def _work(row: _Row, attention: _Attention, inputs: list[Tensor], grad: Tensor) -> Work:
-    if row.id[0] != "T":
+def _work(row: _Row, attention: sdpa.Attention, inputs: list[Tensor], grad: Tensor) -> Work:
+    """`grad` and the results are in the layout of `inputs`. Only training has dropout."""
+    if row.kind != _TRAINING:
         return partial(attention, *inputs)
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
 
-    def train() -> list[Tensor]:
-        grads = torch.autograd.grad(attention(*leaves), leaves, grad)
-        return [g if g.shape[1] == row.length else g.transpose(1, 2) for g in grads]
+    def train(dropout: float = row.dropout) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(attention(*leaves, dropout_p=dropout), leaves, grad)
 
     return train
 
 
-def _variant(row: _Row, layout: str, inputs: list[Tensor]) -> tuple[_Attention, list[Tensor]]:
+def _variant(row: _Row, layout: str, inputs: list[Tensor]) -> tuple[sdpa.Attention, list[Tensor]]:
     """The row's work with its sequences end to end, or with its keys in shuffled pages."""
     q, k, v = inputs
     table = None
@@ -91,15 +88,15 @@ def _variant(row: _Row, layout: str, inputs: list[Tensor]) -> tuple[_Attention, 
         order = torch.randperm(row.batch * row.length // _PAGE_SIZE, device=row.device)
         k, v = (t.view(len(order), _PAGE_SIZE, *t.shape[2:])[order.argsort()] for t in (k, v))
         table = order.view(row.batch, -1).int()
-    if row.id[0] == "D":
+    if row.kind == _DECODING:
         return partial(flash_attn_with_kvcache, block_table=table), [q, k, v]
     starts = torch.arange(row.batch + 1, dtype=torch.int32, device=row.device) * row.length
     lengths = starts, starts, row.length, row.length
 
-    def packed(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def packed(q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0.0) -> Tensor:
         keys = (k.flatten(0, 1), v.flatten(0, 1)) if table is None else (k, v)
         out = flash_attn_varlen_func(
-            q.flatten(0, 1), *keys, *lengths, causal=row.causal, block_table=table
+            q.flatten(0, 1), *keys, *lengths, dropout_p, causal=row.causal, block_table=table
         )
         return out.view_as(q)
 
@@ -107,7 +104,7 @@ def _variant(row: _Row, layout: str, inputs: list[Tensor]) -> tuple[_Attention, 
 
 
 def _contest(row: _Row, layout: str) -> Contest:
-    queries = 1 if row.id[0] == "D" else row.length
+    queries = 1 if row.kind == _DECODING else row.length
     shapes = [(queries, row.heads)] * 2 + [(row.length, row.kv_heads)] * 2
     grad, *inputs = (
         torch.randn(row.batch, *shape, row.size, dtype=row.dtype, device=row.device)
@@ -115,20 +112,39 @@ def _contest(row: _Row, layout: str) -> Contest:
     )
     ours = flash_attn_with_kvcache if queries == 1 else flash_attn_func
     dense = _work(row, partial(ours, causal=row.causal), inputs, grad)
+    # Each peer gets the layout that torch's own interface has, heads first.
+    their_grad, *theirs = (tensor.transpose(1, 2).contiguous() for tensor in (grad, *inputs))
+
+    def peer(attention: sdpa.Attention) -> Work:
+        attention = partial(attention, is_causal=row.causal, dropout_p=0.0)
+        work = _work(row, attention, theirs, their_grad)
+        return lambda *dropout: _length_first(work(*dropout))
+
+    def answer(work: Any) -> object:
+        """Each rival draws a mask of its own, so a row with dropout is checked without."""
+        result = work()
+        return work(0.0) if row.dropout else result
+
+    def reference(dtype: torch.dtype) -> object:
+        if dtype == row.dtype:
+            return answer(peer(sdpa.plain))
+        wanted = their_grad if row.kind == _TRAINING else None
+        return _length_first(sdpa.exact(*theirs, row.causal, wanted))
+
     if layout:
         rivals = {OURS: _work(row, *_variant(row, layout, inputs), grad), "torchkeel, dense": dense}
     else:
-        # Each peer gets the layout that torch's own interface has, heads first.
-        theirs = [tensor.transpose(1, 2).contiguous() for tensor in inputs]
-        their_grad = grad.transpose(1, 2).contiguous().transpose(1, 2)
-        rivals = {OURS: dense}
-        for name, backend in _PEERS[row.device].items():
-            rivals[name] = _work(row, partial(_sdpa, backend, row), theirs, their_grad)
+        ways = sdpa.peers(*theirs[:2], row.device)
+        rivals = {OURS: dense} | {name: peer(attention) for name, attention in ways.items()}
     flops = 4 * grad.numel() * row.length / (1 + row.causal)
     moved = sum(tensor.nbytes for tensor in (grad, *inputs))
-    if row.id[0] == "T":
+    if row.kind == _TRAINING:
         flops, moved = 3.5 * flops, 3 * moved
-    return Contest(rivals, Amount(row.dtype, flops, moved))
+    return Contest(rivals, row.dtype, reference, Amount(row.dtype, flops, moved), answer=answer)
+
+
+def _length_first(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [t.transpose(1, 2) for t in ([result] if isinstance(result, Tensor) else result)]
 
 
 def _rows(device: str, tiny: bool) -> Iterator[_Row]:
@@ -142,7 +158,7 @@ def cases(device: str, tiny: bool) -> Iterator[Case]:
     words = {"varlen": "end to end", "paged": f"in pages of {_PAGE_SIZE}"}
     for row in _rows(device, tiny):
         yield Case(row.id, row.describe(row.batch, row.length), partial(_contest, row, ""))
-        for layout in layouts[row.id[0]]:
+        for layout in layouts.get(row.id[0], ()):
             work = f"{row.id} {words[layout]}"
             yield Case(f"{row.id}-{layout}", work, partial(_contest, row, layout))
 
@@ -152,7 +168,9 @@ def sweeps(device: str, tiny: bool) -> Iterator[Case]:
     for row in _rows(device, tiny):
         for factor in SWEEP if row.id in _SWEPT else ():
             length = round(row.length * factor)
-            batch = row.batch if row.id[0] == "D" or factor < 1 else max(1, int(row.batch / factor))
+            batch = (
+                row.batch if row.kind == _DECODING or factor < 1 else int(row.batch / factor) or 1
+            )
             yield Case(
                 f"S-{row.id}-{length}",
                 row.describe(batch, length),

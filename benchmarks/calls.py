@@ -1,6 +1,7 @@
 """Every public function on tiny inputs with no gradient, where all its time is overhead."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import grouped
@@ -16,12 +17,19 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 import torchkeel
 from torchkeel import flash_attn
 
-_Pairs = dict[str, tuple[Work, str, Work]]  # a function's name: its call, its peer, the peer's call
+# For each function's name, its call and its peers' calls, of which the first takes every type.
+_Pairs = dict[str, tuple[Work, dict[str, Work]]]
+
+
+def _random(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
+    """The same values in every type."""
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    return values.bfloat16().to(device, dtype)
 
 
 def _attention(device: str, dtype: torch.dtype) -> _Pairs:
     """With one head, both layouts hold their elements in the same order."""
-    qkv = torch.randn(1, 4, 3, 1, 64, dtype=dtype, device=device)
+    qkv = _random(device, dtype, 1, 4, 3, 1, 64)
     kv, theirs = qkv[:, :, 1:], qkv.permute(2, 0, 3, 1, 4)
     (q, k, v), (their_q, their_k, their_v), their_kv = qkv.unbind(2), theirs, theirs[1:]
     flat_qkv, flat_kv, flat_q, flat_k, flat_v = (tensor[0] for tensor in (qkv, kv, q, k, v))
@@ -47,54 +55,54 @@ def _attention(device: str, dtype: torch.dtype) -> _Pairs:
         "flash_attn_with_kvcache": ((q, k, v), plain),
     }
     return {
-        name: (partial(getattr(flash_attn, name), *inputs), "torch SDPA", peer)
+        name: (partial(getattr(flash_attn, name), *inputs), {"torch SDPA": peer})
         for name, (inputs, peer) in ours.items()
     }
 
 
 def _grouped(device: str, dtype: torch.dtype) -> _Pairs:
-    x, w = (torch.randn(s, dtype=dtype, device=device) for s in [(16, 1, 16), (2, 1, 16, 16)])
+    x, w = (_random(device, dtype, *shape) for shape in [(16, 1, 16), (2, 1, 16, 16)])
     offs, sizes = torch.tensor([8, 16], dtype=torch.int32, device=device), [8, 8]
     plain = x[:, 0], w[:, 0].mT
     return {
         "grouped_mm": (
             partial(torchkeel.grouped_mm, *plain, offs=offs),
-            "torch grouped_mm",
-            partial(grouped_mm, *plain, offs=offs),
+            {
+                "loop of mm": grouped.loop_rows(torch.mm, *plain, sizes),
+                "torch grouped_mm": partial(grouped_mm, *plain, offs=offs),
+            },
         ),
         "grouped_bmm": (
             partial(torchkeel.grouped_bmm, x, w, offs=offs),
-            "loop of bmm",
-            grouped.loop_rows(torch.bmm, x, w.mT, sizes),
+            {"loop of bmm": grouped.loop_rows(torch.bmm, x, w.mT, sizes)},
         ),
         "grouped_outer": (
             partial(torchkeel.grouped_outer, x, x, offs=offs),
-            "loop of bmm",
-            grouped.loop_outer(torch.bmm, x, x, sizes),
+            {"loop of bmm": grouped.loop_outer(torch.bmm, x, x, sizes)},
         ),
     }
 
 
-def _linalg(device: str) -> _Pairs:
-    pairs: _Pairs = {}
-    for name in torchkeel.linalg.__all__:
-        inputs = linalg.inputs(name, device, 2, 3)
-        ours, theirs = (
-            partial(getattr(m, name), *inputs) for m in (torchkeel.linalg, torch.linalg)
-        )
-        pairs[name] = ours, f"torch {name}", theirs
-    return pairs
+def _dtype(device: str) -> torch.dtype:
+    return torch.float32 if device == "cpu" else torch.bfloat16
 
 
-def pairs(device: str) -> _Pairs:
-    dtype = torch.float32 if device == "cpu" else torch.bfloat16
-    return _attention(device, dtype) | _grouped(device, dtype) | _linalg(device)
+def pairs(device: str, dtype: torch.dtype | None = None) -> _Pairs:
+    """Of attention and the grouped products."""
+    dtype = dtype or _dtype(device)
+    return _attention(device, dtype) | _grouped(device, dtype)
 
 
 def _contest(device: str, name: str) -> Contest:
-    ours, peer, theirs = pairs(device)[name]
-    clock = partial(wall_clock, repeats=100)
-    return Contest({OURS: ours, peer: theirs}, clock=clock, rounds=100, answer=linalg.first_result)
+    def reference(dtype: torch.dtype) -> object:
+        return next(iter(pairs(device, dtype)[name][1].values()))()
+
+    if name in torchkeel.linalg.__all__:
+        contest = linalg.plain_contest(name, linalg.inputs(name, device, 2, 3))
+    else:
+        ours, peers = pairs(device)[name]
+        contest = Contest({OURS: ours, **peers}, _dtype(device), reference)
+    return replace(contest, clock=partial(wall_clock, repeats=100), rounds=100)
 
 
 def cases(device: str, tiny: bool) -> Iterator[Case]:

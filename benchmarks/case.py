@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from accuracy import Reference
 from timing import Clock, Work, device_clock
 
 # A sweep takes a row's length or number of groups times each of these. Most give no power of two.
@@ -24,12 +25,13 @@ class Contest:
     """The same work done by torchkeel and by each peer."""
 
     rivals: dict[str, Work]
+    dtype: torch.dtype
+    reference: Reference
     amount: Amount | None = None
     clock: Clock = device_clock
     rounds: int = 3
-    # Runs a rival for the result that must agree with torchkeel's, to within `tolerance`.
+    # Runs a rival for the result that must agree with the reference's.
     answer: Callable[[Work], object] = lambda work: work()
-    tolerance: float = 2e-2
 
 
 @dataclass(frozen=True)

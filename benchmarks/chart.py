@@ -19,7 +19,7 @@ _ACROSS = 3  # sweeps
 _LONGEST = 12  # a longer bar is cut, so that those near 1 stay legible
 _KEY = (
     "Attention shapes are batch x length x query/KV heads x head size. "
-    f"{BARE.capitalize()} is torchkeel's layer of experts on torch's kernel."
+    f"A {BARE} peer has torch's kernels, called by the benchmark in place of transformers."
 )
 
 

@@ -1,32 +1,32 @@
-"""Checks that a contest's rivals agree, and then times them."""
+"""Checks each rival's result, and then times them."""
 
 from typing import Any
 
-import torch
+from accuracy import Bound
 from case import Contest
 from results import OURS
 from timing import Work, race
-from torch.utils._pytree import tree_leaves
+
+# A peer may be less accurate than torchkeel must be, but not so far that it does other work.
+_PEERS_ROOM = 8
 
 
-class Disagreement(RuntimeError):
+class WrongResult(RuntimeError):
     """A time counts only for the right answer."""
 
 
-def _difference(ours: object, theirs: object) -> float:
-    """The largest relative distance between two results, or NaN."""
-    errors = [
-        torch.dist(found.flatten().float(), expected.flatten().float()) / expected.float().norm()
-        for found, expected in zip(tree_leaves(ours), tree_leaves(theirs), strict=True)
-    ]
-    return float(torch.stack(errors).max())
+def _check(name: str, share: float, room: float) -> None:
+    if not share <= room:
+        raise WrongResult(f"the error of {name} is {share / room:.3g} times what is allowed")
 
 
 def decide(contest: Contest, device: str, budget: float) -> dict[str, Any]:
     """A peer that refuses the work is left out, as torch's grouped_mm is past 1024 groups."""
-    ours = contest.answer(contest.rivals[OURS])
+    bound = Bound(contest.reference, contest.dtype)
+    share = bound.share(contest.answer(contest.rivals[OURS]))
+    _check(OURS, share, 1)
     peers: dict[str, Work] = {}
-    refusals, differences = {}, []
+    refusals = {}
     for name, work in contest.rivals.items():
         if name == OURS:
             continue
@@ -35,13 +35,11 @@ def decide(contest: Contest, device: str, budget: float) -> dict[str, Any]:
         except RuntimeError as error:
             refusals[name] = str(error).partition("\n")[0]
             continue
-        differences.append(_difference(ours, theirs))
-        if not differences[-1] < contest.tolerance:
-            raise Disagreement(f"{OURS} and {name} differ by {differences[-1]:.1e}")
+        _check(name, bound.share(theirs), _PEERS_ROOM)
         peers[name] = work
     if not peers:
         raise RuntimeError(f"no peer takes this work: {refusals}")
-    ours = theirs = None  # gives their memory back
+    del bound, theirs  # gives their memory back
 
     seconds = race(
         {OURS: contest.rivals[OURS], **peers}, device, budget, contest.clock, contest.rounds
@@ -51,6 +49,6 @@ def decide(contest: Contest, device: str, budget: float) -> dict[str, Any]:
         "seconds": seconds,
         "fastest_peer": peer,
         "ratio": seconds[peer] / seconds[OURS],
-        "difference": max(differences),
+        "of_allowed_error": share,
         "refusals": refusals,
     }

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import calls
 import grouped
+import linalg
 import torch
 from case import Reading
 from timing import wait
@@ -51,7 +52,8 @@ def _resident() -> int:
 def _growth_mb(device: str, count: int) -> float:
     """Of the host's and the GPU's memory together, over calls of each family in turn."""
     pairs = calls.pairs(device)
-    works = [pairs[name][0] for name in ("flash_attn_func", "grouped_mm", "cholesky_ex")]
+    works = [pairs[name][0] for name in ("flash_attn_func", "grouped_mm")]
+    works.append(partial(torchkeel.linalg.cholesky_ex, *linalg.inputs("cholesky", device, 2, 3)))
 
     def in_use_after(count: int) -> int:
         for index in range(count):

@@ -1,6 +1,7 @@
 """The rows for grouped GEMM, each forward and backward."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,6 +46,10 @@ _ROWS = [
     _Row("B4", "cpu", float32, 89, 2000, (128, 16, 28)),
 ]
 _SWEPT = ("G2", "G3", "G4", "B1", "G5", "G7", "B4")
+# Up to so many elements, copying a group's weights can cost less than a call for each group.
+_SMALL_WEIGHTS = 1 << 17
+
+_Product = Callable[[Tensor, Tensor], Tensor]
 
 
 def skewed(groups: int, rows: int) -> list[int]:
@@ -85,11 +90,42 @@ def loop_outer(product: Callable[..., Tensor], a: Tensor, b: Tensor, sizes: list
     return run
 
 
-def _loop_backward(
-    product: Callable[..., Tensor], x: Tensor, w: Tensor, grad: Tensor, sizes: list[int]
+def _loop(
+    product: Callable[..., Tensor], x: Tensor, w: Tensor, grad: Tensor | None, sizes: list[int]
 ) -> Work:
+    """The output or, given its gradient, both gradients."""
+    if grad is None:
+        return loop_rows(product, x, w, sizes)
     grad_x, grad_w = loop_rows(product, grad, w.mT, sizes), loop_outer(product, grad, x, sizes)
     return lambda: (grad_x(), grad_w().mT)
+
+
+def _widened_into(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
+    """One group at a time, so that the wide copies stay in the cache."""
+    return out.copy_(a.float() @ b.float())
+
+
+def _widened(op: _Product, x: Tensor, w: Tensor) -> Tensor:
+    return op(x.float(), w.float()).to(x.dtype)
+
+
+def _padded(sizes: list[int], device: str) -> _Product:
+    """One bmm over tiles of the mean group's size, whose indices are made beforehand."""
+    height = math.ceil(sum(sizes) / len(sizes))
+    owners, places = [], []
+    for group, size in enumerate(sizes):
+        places += range(len(owners) * height, len(owners) * height + size)
+        owners += [group] * math.ceil(size / height)
+    owner, place = torch.tensor(owners, device=device), torch.tensor(places, device=device)
+    source = place.new_zeros(len(owners) * height)
+    source[place] = torch.arange(len(places), device=device)
+
+    def run(x: Tensor, w: Tensor) -> Tensor:
+        tiles = x.index_select(0, source).unflatten(0, (-1, height)).movedim(1, -2)
+        out = tiles @ w.mT.index_select(0, owner).mT
+        return out.movedim(-2, 1).flatten(0, 1).index_select(0, place)
+
+    return run
 
 
 def _contest(row: _Row, backward: bool) -> Contest:
@@ -100,7 +136,7 @@ def _contest(row: _Row, backward: bool) -> Contest:
     x = torch.randn(rows, *batch, k, dtype=dtype, device=device)
     w = torch.randn(groups, *batch, n, k, dtype=dtype, device=device).mT
 
-    ops: dict[str, Callable[[Tensor, Tensor], Tensor]]
+    ops: dict[str, _Product]
     if batch:
         ops = {OURS: lambda x, w: torchkeel.grouped_bmm(x, w.mT, offs=offs)}
     else:
@@ -109,7 +145,12 @@ def _contest(row: _Row, backward: bool) -> Contest:
             "torch grouped_mm": partial(torch.nn.functional.grouped_mm, offs=offs),
         }
     product = torch.bmm if batch else torch.mm
-    loop = f"loop of {product.__name__}"
+    loops: dict[str, Callable[..., Tensor]] = {f"loop of {product.__name__}": product}
+    if w[0].numel() <= _SMALL_WEIGHTS:
+        ops["padded bmm"] = _padded(sizes, device)
+    if device == "cpu" and dtype.itemsize == 2:
+        ops |= {f"{name}, in fp32": partial(_widened, ops[name]) for name in ops if name != OURS}
+        loops[f"loop of {product.__name__}, in fp32"] = _widened_into
     grad = torch.randn(rows, *batch, n, dtype=dtype, device=device)
 
     rivals: dict[str, Work]
@@ -119,15 +160,20 @@ def _contest(row: _Row, backward: bool) -> Contest:
             name: partial(torch.autograd.grad, op(*leaves), leaves, grad, retain_graph=True)
             for name, op in ops.items()
         }
-        rivals[loop] = _loop_backward(product, x, w, grad, sizes)
     else:
         rivals = {name: partial(op, x, w) for name, op in ops.items()}
-        rivals[loop] = loop_rows(product, x, w, sizes)
+    for name, each in loops.items():
+        rivals[name] = _loop(each, x, w, grad if backward else None, sizes)
+
+    def reference(dtype: torch.dtype) -> object:
+        return _loop(
+            product, x.to(dtype), w.to(dtype), grad.to(dtype) if backward else None, sizes
+        )()
 
     used = w[0].numel() * sum(map(bool, sizes))
     elements = x.numel() + grad.numel() + used + backward * (x.numel() + w.numel())
     flops = 2 * x.numel() * n * (1 + backward)
-    return Contest(rivals, Amount(dtype, flops, elements * x.element_size()))
+    return Contest(rivals, dtype, reference, Amount(dtype, flops, elements * x.element_size()))
 
 
 def _rows(device: str, tiny: bool) -> Iterator[_Row]:

@@ -1,7 +1,10 @@
 """The rows for batched linear algebra."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import torch
 from case import Amount, Case, Contest
@@ -36,19 +39,55 @@ def inputs(op: str, device: str, batch: int, n: int) -> tuple[Tensor, ...]:
     return (a + a.mT,) if op.startswith("eig") else (a @ a.mT + torch.eye(n, device=device),)
 
 
-def first_result(work: Work) -> object:
-    """All that is compared, since an eigenvector's sign is arbitrary."""
+def _answer(op: str, a: Tensor, work: Work) -> object:
+    """What is compared. An eigenvector's sign is arbitrary, and a solution's error is decided by
+    the worst-conditioned item alone, so those two are multiplied back.
+    """
     result = work()
-    return result[0] if isinstance(result, tuple) else result
+    first = result if isinstance(result, Tensor) else result[0]
+    if op == "eigh":
+        vectors = result[1].double()
+        return first, vectors * first.double()[:, None] @ vectors.mT
+    return a.double() @ first.double() if op.startswith("solve") else first
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(torch.get_num_threads())
+
+
+def _in_threads(op: Callable[..., Any], *given: Tensor) -> list[Tensor]:
+    """torch takes a batch's matrices one after another, so each thread gets a part."""
+    parts = _pool().map(op, *(tensor.cpu().chunk(torch.get_num_threads()) for tensor in given))
+    return [torch.cat(results).to(given[0].device) for results in zip(*parts, strict=True)]
+
+
+def _widened(op: Callable[..., Any], a: Tensor) -> list[Tensor]:
+    return [result.to(a.dtype) for result in op(a.double())]
+
+
+def plain_contest(op: str, given: tuple[Tensor, ...]) -> Contest:
+    """Against torch's function of the same name."""
+    ours, theirs = getattr(torchkeel.linalg, op), getattr(torch.linalg, op)
+    compared = partial(_answer, op, given[0])
+
+    def reference(dtype: torch.dtype) -> object:
+        return compared(partial(theirs, *(tensor.to(dtype) for tensor in given)))
+
+    rivals: dict[str, Work] = {OURS: partial(ours, *given), f"torch {op}": partial(theirs, *given)}
+    return Contest(rivals, given[0].dtype, reference, answer=compared)
 
 
 def _contest(device: str, op: str, batch: int, n: int) -> Contest:
-    given = inputs(op, device, batch, n)
-    modules = {OURS: torchkeel.linalg, f"torch {op}": torch.linalg}
-    rivals = {name: partial(getattr(module, op), *given) for name, module in modules.items()}
+    given, theirs = inputs(op, device, batch, n), getattr(torch.linalg, op)
+    contest = plain_contest(op, given)
+    if device == "cpu":
+        contest.rivals[f"torch {op}, in threads"] = partial(_in_threads, theirs, *given)
+    elif op == "eigh":  # torch's method on a GPU depends on the type, and can lose to the host
+        contest.rivals["torch eigh, in fp64"] = partial(_widened, theirs, *given)
+        contest.rivals["torch eigh, on the host"] = partial(_in_threads, theirs, *given)
     moved = sum(tensor.nbytes for tensor in (*given, given[-1]))
-    amount = Amount(torch.float32, _FLOPS[op] * batch * n**3, moved)
-    return Contest(rivals, amount, answer=first_result)
+    return replace(contest, amount=Amount(torch.float32, _FLOPS[op] * batch * n**3, moved))
 
 
 def cases(device: str, tiny: bool) -> Iterator[Case]:

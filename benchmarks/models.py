@@ -6,11 +6,13 @@ that the output layer keeps its share of the time.
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import sdpa
 import torch
 from case import Case, Contest
 from results import BARE, OURS
@@ -49,12 +51,54 @@ _SHAPES = {
 _SIZES = {"cuda": (8192, 16, 8192), "cpu": (512, 4, 4096), "tiny": (32, 2, 32)}
 
 
+def _bare_attention(
+    way: sdpa.Attention,
+    _: object,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    **more: Any,
+) -> tuple[Tensor, None]:
+    causal = mask is None and q.shape[2] > 1
+    return way(q, k, v, attn_mask=mask, is_causal=causal, scale=more["scaling"]).transpose(
+        1, 2
+    ), None
+
+
+def _repeated(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    """With grouped heads in fp32, a GPU would store every score."""
+    k, v = (tensor.repeat_interleave(q.shape[1] // k.shape[1], 1) for tensor in (k, v))
+    return sdpa.plain(q, k, v, **options)
+
+
+def _widened_product(x: Tensor, w: Tensor, offs: Tensor) -> Tensor:
+    return torch.nn.functional.grouped_mm(x.float(), w.float(), offs=offs).to(x.dtype)
+
+
+# transformers takes a name with "sdpa" or "flash" in it for one of its own.
+_ATTENTIONS: dict[str, sdpa.Attention] = {
+    "repeated": _repeated,
+    "folded": partial(sdpa.folded, sdpa.plain),
+    "in fp32": partial(sdpa.widened, sdpa.plain),
+    "folded in fp32": partial(sdpa.widened, partial(sdpa.folded, sdpa.plain)),
+}
+_PRODUCTS = {
+    f"{BARE} grouped_mm": torch.nn.functional.grouped_mm,
+    f"{BARE} grouped_mm in fp32": _widened_product,
+}
+
+
 def _build(shape: _Shape, device: str) -> Any:
     import transformers
     from transformers.integrations.moe import ExpertsInterface
 
     torchkeel.transformers.register()
-    ExpertsInterface.register(BARE, partial(experts, product=torch.nn.functional.grouped_mm))
+    for name, way in _ATTENTIONS.items():
+        transformers.AttentionInterface.register(name, partial(_bare_attention, way))
+        transformers.AttentionMaskInterface.register(name, transformers.masking_utils.sdpa_mask)
+    for name, product in _PRODUCTS.items():
+        ExpertsInterface.register(name, partial(experts, product=product))
     mixture = {
         "num_experts": shape.experts,
         "num_experts_per_tok": 8,
@@ -88,28 +132,32 @@ class _Rival:
             return self.step(self.model)
 
 
+def _twin(model: Any, attention: str, mixture: str | None, shares: bool = True) -> Any:
+    twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters() if shares})
+    twin.set_attn_implementation(attention)
+    if hasattr(model.config, "num_experts"):
+        twin.set_experts_implementation(mixture)
+    return twin
+
+
 def _rivals(
     model: Any, shape: _Shape, step: Callable[[Any], list[Tensor]], decodes: bool
 ) -> dict[str, Work]:
-    def rival(attention: str, mixture: str | None, backend: SDPBackend | None = None) -> _Rival:
-        twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-        twin.set_attn_implementation(attention)
-        if shape.experts:
-            twin.set_experts_implementation(mixture)
-        return _Rival(twin.train(not decodes), step, backend)
-
     on_gpu = model.device.type != "cpu"
     backends = {"SDPA": None} | ({"cuDNN": SDPBackend.CUDNN_ATTENTION} if on_gpu else {})
-    mixtures: dict[str, str | None] = {"": None}
-    if shape.experts:
-        mixtures = {", grouped_mm": "grouped_mm", f", {BARE}": BARE}
-        if decodes and on_gpu:  # what `generate` switches to
-            mixtures[", batched_mm"] = "batched_mm"
-    return {OURS: rival(OURS, OURS)} | {
-        name + suffix: rival("sdpa", mixture, backend)
-        for name, backend in backends.items()
-        for suffix, mixture in mixtures.items()
-    }
+    ways = ["folded"] * decodes + ["folded in fp32" if decodes else "in fp32"] * (not on_gpu)
+    plain_mixtures = ["grouped_mm"] + ["batched_mm"] * (decodes and on_gpu)  # as `generate` picks
+    bare_mixtures = [*_PRODUCTS][: 1 if on_gpu else 2]
+
+    rivals: dict[str, Work] = {OURS: _Rival(_twin(model, OURS, OURS), step, None)}
+    for way in ["sdpa", *ways]:
+        mixtures = plain_mixtures + bare_mixtures if shape.experts else [None]
+        for (name, backend), mixture in itertools.product(backends.items(), mixtures):
+            parts = name if way == "sdpa" else f"{BARE} {name} {way}", mixture
+            rivals[", ".join(filter(None, parts))] = _Rival(
+                _twin(model, way, mixture), step, backend
+            )
+    return rivals
 
 
 def _with_the_same_routes(routes: dict[int, Tensor], rival: Any) -> list[Tensor]:
@@ -128,12 +176,17 @@ def _with_the_same_routes(routes: dict[int, Tensor], rival: Any) -> list[Tensor]
 
 
 def _contest(model: Any, shape: _Shape, step: Callable[[Any], Any], decodes: bool) -> Contest:
-    return Contest(
-        _rivals(model, shape, step, decodes),
-        clock=wall_clock,
-        answer=partial(_with_the_same_routes, {}),
-        tolerance=5e-2,  # bf16's rounding, through every layer and back
-    )
+    model.train(not decodes)
+    answer = partial(_with_the_same_routes, {})
+
+    def reference(dtype: torch.dtype) -> object:
+        """float32 stands for float64, in which a model's gradients would not fit on a GPU."""
+        if dtype == model.dtype:
+            return answer(_Rival(_twin(model, "sdpa", "grouped_mm"), step, None))
+        return answer(_Rival(_twin(model, "repeated", "eager", shares=False).float(), step, None))
+
+    rivals = _rivals(model, shape, step, decodes)
+    return Contest(rivals, model.dtype, reference, clock=wall_clock, answer=answer)
 
 
 def _training(shape: _Shape, device: str, length: int) -> Contest:
@@ -141,15 +194,14 @@ def _training(shape: _Shape, device: str, length: int) -> Contest:
     tokens = torch.randint(shape.vocabulary, (1, length), device=device)
     # At a rate of 0 the update takes its usual time, and leaves all rivals the same weights.
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.0, fused=True)
-    first = model.model.layers[0]
-    watched = [weight for weight in first.parameters() if weight.dim() > 1]
 
     def step(twin: Any) -> list[Tensor]:
         optimizer.zero_grad()
         loss = twin(tokens, labels=tokens, use_cache=False).loss
         loss.backward()
         optimizer.step()
-        return [loss.detach(), *(weight.grad for weight in watched)]
+        watched = twin.model.layers[0].parameters()
+        return [loss.detach(), *(weight.grad for weight in watched if weight.dim() > 1)]
 
     return _contest(model, shape, step, decodes=False)
 

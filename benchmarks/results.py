@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 OURS = "torchkeel"
-# Ends the name of a model's peer that has torchkeel's layer of experts, but torch's kernel in it.
-BARE = "bare grouped_mm"
+# In the name of a model's peer that calls torch's kernels in another way than transformers does.
+BARE = "bare"
 # Version 1 has only `rows`, and no ceilings.
 SCHEMA = 2
 PARTS = ("rows", "sweeps", "models", "calls", "costs")

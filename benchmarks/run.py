@@ -26,6 +26,7 @@ import torch
 from case import Case, Reading
 from ceilings import Ceilings
 from contest import decide
+from targets import TARGETS
 
 import torchkeel
 
@@ -70,6 +71,8 @@ def _measure(case: Case | Reading, ceilings: Ceilings, budget: float) -> results
         return record | {"value": case.take(), "unit": case.unit}
     contest = case.prepare()
     record |= decide(contest, ceilings.device, budget)
+    if case.id in TARGETS:
+        record["target"] = TARGETS[case.id]
     if contest.amount:
         record |= ceilings.place(contest.amount, record["seconds"][results.OURS])
     return record | (dataclasses.asdict(case.point) if case.point else {})

@@ -30,7 +30,7 @@ def _share(record: Record) -> str:
 
 def _over_plain(record: Record) -> str:
     times = record["seconds"]
-    plain = min(times[name] for name in times if name != OURS and not name.endswith(BARE))
+    plain = min(times[name] for name in times if name != OURS and BARE not in name)
     return f"{plain / times[OURS]:.2f}"
 
 
@@ -41,8 +41,9 @@ _RATIO: _Columns = {"ratio": lambda r: f"{r['ratio']:.2f}"}
 _VERSUS = _PEER | {"its ms": _peer} | _RATIO
 _MICROSECONDS = {"µs": lambda r: _ours(r, 1e6)} | _PEER | {"its µs": lambda r: _peer(r, 1e6)}
 _ROWS = _NAME | {"ms": _ours, "rate": _rate, "ceiling": _share} | _VERSUS
+_TARGET: _Columns = {"target": lambda r: f"{r['target']:.2f}" if "target" in r else ""}
 _COLUMNS: dict[str, _Columns] = {
-    "rows": _ROWS,
+    "rows": _ROWS | _TARGET,
     "sweeps": _ROWS,
     "models": _NAME | {"ms": _ours} | _VERSUS | {"over plain transformers": _over_plain},
     "calls": _NAME | _MICROSECONDS | _RATIO,

@@ -6,10 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from results import OURS
 
 Work = Callable[[], Any]
 # Gives the seconds of each of so many calls of the work on a device.
 Clock = Callable[[Work, str, int], list[float]]
+# A peer that takes this many times as long as another in its trial is timed no further.
+_HOPELESS = 4
 
 
 def wait(device: str) -> None:
@@ -54,14 +57,19 @@ def race(
     They take turns, so that a drift in clocks or load falls on all alike. Each must have been
     called before, so that nothing is left to load or compile.
     """
-    calls = {}
+    calls, trials = {}, {}
     for name, work in rivals.items():
         started = time.perf_counter()
-        clock(work, device, 1)
+        trials[name] = clock(work, device, 1)
         in_budget = int(budget / (time.perf_counter() - started))
         calls[name] = max(1, min(300, in_budget) // rounds)
-    times: dict[str, list[float]] = {name: [] for name in rivals}
+        if in_budget > 10:  # so short that one interruption could decide the trial
+            trials[name] += clock(work, device, 2)
+    best = min(min(seconds) for name, seconds in trials.items() if name != OURS)
+    times: dict[str, list[float]] = {
+        name: [] for name in rivals if name == OURS or min(trials[name]) <= _HOPELESS * best
+    }
     for _ in range(rounds):
-        for name, work in rivals.items():
-            times[name] += clock(work, device, calls[name])
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+        for name, seconds in times.items():
+            seconds += clock(rivals[name], device, calls[name])
+    return {name: statistics.median(seconds) for name, seconds in (trials | times).items()}

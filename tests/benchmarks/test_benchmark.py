@@ -76,6 +76,28 @@ def test_every_part_is_whole(report):
     assert {record["id"] for record in report["calls"]} == {f"C-{name}" for name in functions}
 
 
+@pytest.mark.parametrize(
+    ("name", "peers"),
+    [
+        ("G5", {"torch grouped_mm, in fp32", "loop of mm, in fp32"}),
+        ("G5-grad", {"torch grouped_mm, in fp32", "loop of mm, in fp32"}),
+        ("S-G5-100", {"loop of mm, in fp32"}),
+        ("B4", {"loop of bmm", "padded bmm"}),
+        ("T3", {"torch SDPA", "torch SDPA, in fp32"}),
+        ("D4", {"torch SDPA, folded", "torch SDPA, folded, in fp32"}),
+        ("S-D4-320", {"torch SDPA, folded", "matmul and softmax, folded"}),
+        ("L7", {"torch eigh", "torch eigh, in threads"}),
+        ("M3-decode", {"SDPA", "bare SDPA folded"}),
+        ("M4-train", {"SDPA, grouped_mm", "bare SDPA in fp32, bare grouped_mm in fp32"}),
+    ],
+)
+def test_torch_is_asked_in_each_way_that_could_be_fastest(report, name, peers):
+    (record,) = (
+        r for part in ("rows", "sweeps", "models") for r in report[part] if r["id"] == name
+    )
+    assert peers <= record["seconds"].keys()
+
+
 def test_the_run_draws_its_charts(saved):
     for name in ("cpu.png", "cpu-sweeps.png"):
         assert imread(saved.with_name(name)).std() > 0.05
@@ -104,7 +126,7 @@ def test_saved_reports_are_joined_and_drawn_without_torch(saved, report, tmp_pat
     done = run_python(FOLDER / "report.py", *arguments, path=[tmp_path])
     assert done.returncode == 0, done.stderr
 
-    assert "| G1 | an old row | 2 | 650.0 TFLOP/s |  | loop of mm | 3 | 1.50 |" in done.stdout
+    assert "| G1 | an old row | 2 | 650.0 TFLOP/s |  | loop of mm | 3 | 1.50 |  |" in done.stdout
     assert done.stdout.count("\n| G5 |") == done.stdout.count("| G5 | measured again |") == 1
     drawn = (tmp_path / "both.svg").read_text()
     for text in ("A GPU", "an old row", "measured again", report["models"][0]["work"]):
@@ -124,13 +146,13 @@ def test_a_wrong_answer_gets_no_time_and_fails_the_run(tmp_path):
     code = """if True:
         import sys, torchkeel, run
         right = torchkeel.grouped_mm
-        torchkeel.grouped_mm = lambda x, w, offs: right(x, w, offs=offs) * 1.05
+        torchkeel.grouped_mm = lambda x, w, offs: right(x, w, offs=offs) * 1.00001
         run.main()
     """
     options = "--device", "cpu", "--tiny", "--seconds", "0", "--json", tmp_path / "out.json"
     done = run_python("-c", code, *options, "--part", "rows", "G7", "L6", "S", path=[FOLDER])
     found = json.loads((tmp_path / "out.json").read_text())
     assert done.returncode == 1
-    assert "G7 failed: torchkeel and torch grouped_mm differ by 5.0e-02" in done.stderr
+    assert "G7 failed: the error of torchkeel is" in done.stderr
     assert [*found["failures"]] == ["G7", "G7-grad"]
     assert [record["id"] for record in found["rows"] + found["sweeps"]] == ["L6"]
