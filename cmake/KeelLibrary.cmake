@@ -157,7 +157,7 @@ function(_keel_plan_arguments out backend catalogue)
   _keel_setting(targets KEEL_${upper}_TARGETS)
   string(REGEX REPLACE "[, ]+" ";" targets "${targets}")
   set(arguments
-    --project "${PROJECT_SOURCE_DIR}" --version ${version} --machine ${CMAKE_SYSTEM_PROCESSOR}
+    --project "${PROJECT_SOURCE_DIR}" --version ${version} --architecture ${CMAKE_SYSTEM_PROCESSOR}
     "--receipt=${receipt}" --gpu-targets ${targets}
     --compilers "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   if(CMAKE_${upper}_COMPILER_ID)

@@ -37,6 +37,8 @@ requirements:
   host:
     - python
     - pip
+    - filelock >=3.13
+    - msgspec >=0.19
     - py-rattler >=0.26
     - python-uv >=0.9
     - pyyaml >=6

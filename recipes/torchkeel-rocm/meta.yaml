@@ -43,6 +43,8 @@ requirements:
   host:
     - python
     - pip
+    - filelock >=3.13
+    - msgspec >=0.19
     - python-uv >=0.9
     - remotezip >=0.12
     - scikit-build-core >=1.1

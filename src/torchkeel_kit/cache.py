@@ -1,15 +1,16 @@
 """The user's cache of toolchains, headers, build folders and test environments.
 
-CMake's configure step imports this module, so it uses the standard library alone.
+CMake's configure step imports this module, so what it imports is a requirement of each build.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import filelock
 
 from .progress import say
 
@@ -27,16 +28,20 @@ def key(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:12]
 
 
+def lock(folder: Path) -> filelock.BaseFileLock:
+    """What keeps other processes out of `folder`. It dies with its holder."""
+    return filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keeps other processes out of `folder`. The lock dies with its holder."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(folder.name + ".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"waiting for another process that is using {folder}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    try:
+        held = lock(folder).acquire(blocking=False)
+    except filelock.Timeout:
+        say(f"waiting for another process that is using {folder}")
+        held = lock(folder).acquire()
+    with held:
         yield
 
 

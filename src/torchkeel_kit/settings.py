@@ -1,22 +1,35 @@
 """A project's `[tool.keel]` table, as one typed model. docs/kit.md is its reference."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import toml_file
-from .audit.findings import CODES
+from packaging.utils import canonicalize_name
+
+from . import backends, toml_file
 from .errors import InputError
+from .finding_codes import CODES
 
 SCHEMA = 1
-BACKENDS = ("cpu", "cuda", "rocm", "xpu", "python")
+# The name, among those of the backends, of a distribution that compiles nothing.
+PURE = "python"
+
+
+class _Keel(toml_file.Model, frozen=True):
+    test_command: str = ""
+    test_requires: tuple[str, ...] = ()
+    waive: tuple[str, ...] = ()
+
+
+class _Folders(toml_file.Model, frozen=True):
+    project: str = "."
+    recipe: str = "recipe"
 
 
 @dataclass(frozen=True)
-class Backend:
-    """One distribution that the project builds."""
+class Distribution:
+    """One that the project builds. A pure one has no backend."""
 
-    name: str
+    backend: backends.Backend | None
     project: Path
     recipe: Path
 
@@ -24,7 +37,7 @@ class Backend:
 @dataclass(frozen=True)
 class Settings:
     root: Path
-    backends: dict[str, Backend]
+    backends: dict[str, Distribution]
     test_command: str
     test_requires: tuple[str, ...]
     name: str = ""
@@ -33,13 +46,9 @@ class Settings:
 
     def owns(self, distribution: str) -> bool:
         """Whether `distribution` is this project or a backend of it. Without names, it is."""
-        return not (self.name and distribution) or f"{_normal(distribution)}-".startswith(
+        return not (self.name and distribution) or f"{canonicalize_name(distribution)}-".startswith(
             f"{self.name}-"
         )
-
-
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def here() -> Settings | None:
@@ -52,36 +61,36 @@ def load(project: Path) -> Settings:
     if not (root / "pyproject.toml").is_file():
         raise InputError(f"{project} has no pyproject.toml. Name the project's top folder.")
     file = toml_file.read(root / "pyproject.toml")
-    keel = file.table("tool").table("keel")
-    keel.check_schema(SCHEMA)
-    keel.allow_only(("schema", "backends", "test-command", "test-requires", "waive"))
-    for code in keel.strings("waive"):
+    table = file.table("tool").table("keel")
+    table.check_schema(SCHEMA)
+    keel = table.parse(_Keel, also=("schema", "backends"))
+    for code in keel.waive:
         if code not in CODES:
-            keel.fail("waive", f"unknown code {code!r}. {toml_file.suggest(code, CODES)}", code)
-    tables = keel.table("backends")
-    tables.allow_only(BACKENDS)
-    names = [*tables] or [_own_backend(file)]
+            table.fail("waive", f"unknown code {code!r}. {toml_file.suggest(code, CODES)}", code)
+    listed = table.table("backends")
+    listed.allow_only([*backends.ALL, PURE])
+    names = [*listed] or [_own_backend(file)]
     return Settings(
         root=root,
-        backends={name: _backend(root, name, tables.table(name)) for name in names},
-        test_command=keel.string("test-command"),
-        test_requires=keel.strings("test-requires"),
-        name=_normal(file.table("project").string("name")),
-        waive=keel.strings("waive"),
+        backends={name: _distribution(root, name, listed.table(name)) for name in names},
+        test_command=keel.test_command,
+        test_requires=keel.test_requires,
+        name=canonicalize_name(file.table("project").get("name", str, "")),
+        waive=keel.waive,
     )
 
 
 def _own_backend(file: toml_file.Table) -> str:
     """What a project that lists no backends builds: a backend's sdist says so to CMake."""
     defines = file.table("tool").table("scikit-build").table("cmake").table("define")
-    named = defines.values.get("KEEL_BACKEND")
-    return str(named) if named in BACKENDS else "cpu"
+    named = str(defines.values.get("KEEL_BACKEND"))
+    return named if named in (*backends.ALL, PURE) else backends.DEFAULT.name
 
 
-def _backend(root: Path, name: str, table: toml_file.Table) -> Backend:
-    table.allow_only(("project", "recipe"))
-    return Backend(
-        name=name,
-        project=(root / table.string("project", ".")).resolve(),
-        recipe=(root / table.string("recipe", "recipe")).resolve(),
+def _distribution(root: Path, name: str, table: toml_file.Table) -> Distribution:
+    folders = table.parse(_Folders)
+    return Distribution(
+        backend=backends.ALL.get(name),
+        project=(root / folders.project).resolve(),
+        recipe=(root / folders.recipe).resolve(),
     )

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
 
 from .errors import InputError
 
@@ -14,6 +16,22 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+# msgspec's names of types, in the words of an error.
+_KINDS = {
+    "array": 'a list, such as ["a", "b"]',
+    "int": "a whole number",
+    "object": "a table",
+    "str": "a string in quotes",
+}
+
+
+class Model(msgspec.Struct, frozen=True, rename="kebab"):
+    """The keys of a table and their types, for `Table.parse`. A key has - where a field has _."""
+
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 
 def suggest(word: str, choices: Collection[str]) -> str:
@@ -25,7 +43,7 @@ def suggest(word: str, choices: Collection[str]) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """One table of a file, with getters that check the type of each value."""
+    """One table of a file. It knows where in the file each of its keys is."""
 
     path: Path
     text: str
@@ -57,7 +75,7 @@ class Table:
 
     def check_schema(self, newest: int) -> None:
         """Refuses a format from the future. A file that names no version is version 1."""
-        version = self._get("schema", 1, int, "a whole number")
+        version = self.get("schema", int, 1)
         if version < 1:
             self.fail("schema", f"expected a version from 1 to {newest}, found {version}.")
         if version > newest:
@@ -67,26 +85,27 @@ class Table:
                 "torchkeel-kit, from where you got this one.",
             )
 
+    def get(self, key: str, kind: type[T], default: T) -> T:
+        return self._convert(key, kind) if key in self else default
+
     def table(self, key: str) -> "Table":
-        return Table(self.path, self.text, (*self.name, key), self._get(key, {}, dict, "a table"))
+        values = self.get(key, dict[str, Any], {})
+        return Table(self.path, self.text, (*self.name, key), values)
 
-    def string(self, key: str, default: str = "") -> str:
-        return str(self._get(key, default, str, "a string in quotes"))
-
-    def strings(self, key: str) -> tuple[str, ...]:
-        items = self._get(key, [], list, 'a list, such as ["a", "b"]')
-        for item in items:
-            if not isinstance(item, str):
-                self.fail(key, f"expected strings in quotes, found {item!r}.", item)
-        return tuple(items)
+    def parse(self, model: type[M], also: Collection[str] = (), **given: object) -> M:
+        """The table as a `model`, but for the fields `given`. It may `also` have those keys."""
+        fields = {f.encode_name: f for f in msgspec.structs.fields(model) if f.name not in given}
+        self.allow_only([*fields, *also])
+        required = [key for key, field in fields.items() if field.required]
+        for key in required:
+            if key not in self:
+                self.fail(key, f"missing. This table needs {', '.join(required)}.")
+        found = {f.name: self._convert(key, f.type) for key, f in fields.items() if key in self}
+        return model(**found, **given)
 
     def words(self, key: str) -> tuple[str, ...]:
         """A list of strings or whole numbers, as strings."""
-        items = self._get(key, [], list, 'a list, such as ["a", "b"]')
-        for item in items:
-            if type(item) not in (str, int):
-                self.fail(key, f"expected strings or whole numbers, found {item!r}.", item)
-        return tuple(map(str, items))
+        return tuple(map(str, self.get(key, list[str | int], [])))
 
     def choices(self, key: str, known: Collection[str]) -> tuple[str, ...]:
         """A list drawn from `known`, in any letter case and order; returned in that of `known`."""
@@ -97,24 +116,27 @@ class Table:
                 self.fail(key, f"unknown value {as_written!r}. {suggest(word, known)}", as_written)
         return tuple(choice for choice in known if choice.lower() in words)
 
-    def _get(self, key: str, default: object, kind: type, wanted: str) -> Any:
-        value = self.values.get(key, default)
-        if type(value) is not kind:
-            self.fail(key, f"expected {wanted}, found {value!r}.")
-        return value
+    def _convert(self, key: str, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.values[key], kind)
+        except msgspec.ValidationError as error:
+            # Such as "Expected `int | str`, got `bool` - at `$[2]`".
+            kinds = re.findall(r"\w+", str(error).split("`")[1])
+            wanted = " or ".join(_KINDS[kind] for kind in kinds if kind in _KINDS)
+            item = re.search(r"\$\[(\d+)\]", str(error))
+            found = self.values[key][int(item[1])] if item else self.values[key]
+            self.fail(key, f"expected {wanted}, found {found!r}.", found if item else None)
 
 
 def read(path: Path) -> Table:
     """The file's top table. A byte-order mark and any line ending are fine."""
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        text = re.sub(r"\r\n?", "\n", text)
+        text = path.read_text(encoding="utf-8-sig")
         return Table(path, text, (), tomllib.loads(text))
     except OSError as error:
         raise InputError(f"{path}: can't be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from error

@@ -8,8 +8,7 @@ import pytest
 import pages
 from projects import REPOSITORY
 from shell import served, sh
-from torchkeel_kit import conda
-from torchkeel_kit.build import toolchain
+from torchkeel_kit import conda, toolchains
 from torchkeel_kit.matrix import pypi
 
 USE = "python -c " + shlex.quote("""
@@ -59,7 +58,7 @@ def test_conda_from_the_channel(tmp_path, site):
     conda.create(prefix, CONDA_TORCH)
     (prefix / "conda-meta" / "history").touch()
     before = set(prefix.glob("conda-meta/*torch-*.json"))
-    program = toolchain.install("conda-build") / "condabin"
+    program = toolchains.install("conda-build") / "condabin"
     variables = {"CONDA_PKGS_DIRS": tmp_path / "pkgs", "CONDA_REGISTER_ENVS": "false"}
     sh(f"{site.commands['conda']} --yes --prefix {prefix}", tmp_path, program, **variables)
     assert set(prefix.glob("conda-meta/*torch-*.json")) == before

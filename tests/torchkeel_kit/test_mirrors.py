@@ -18,7 +18,7 @@ import trustme
 from mirror import LOGIN, new_user, serving
 from projects import REPOSITORY
 from torchkeel_kit import cache, conda, vendor
-from torchkeel_kit.build import backend
+from torchkeel_kit.build import frontend
 from torchkeel_kit.matrix import conda_forge, pypi
 
 PIP_CONF, UV_TOML = ".config/pip/pip.conf", ".config/uv/uv.toml"
@@ -116,7 +116,7 @@ def pin(tmp_path):
     (tmp_path / "site/library").mkdir(parents=True)
     with zipfile.ZipFile(tmp_path / "site/library/library-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr("include/lib/lib.h", "// 1.0")
-        wheel.writestr("huge.so", bytes(4 << 20))
+        wheel.writestr("huge.so", bytes(9 << 20))
         info = "library-1.0.dist-info"
         wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: library\nVersion: 1.0\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
@@ -137,7 +137,7 @@ def test_headers_build_tools_and_the_matrix_come_from_the_users_index(tmp_path, 
 
     pypi.create(tmp_path / "cell", "{}.{}".format(*sys.version_info))
     pypi.install(tmp_path / "cell", ["library"])
-    for prefix in (tmp_path / "cell", backend.environment(["library"])):
+    for prefix in (tmp_path / "cell", frontend.environment(["library"])):
         assert any(prefix.glob("lib/python3.*/site-packages/huge.so"))
 
 

@@ -1,11 +1,11 @@
 """Where headers come from, against an index on the loopback interface."""
 
-import dataclasses
 import subprocess
 import tarfile
 import zipfile
 
 import pytest
+from msgspec.structs import replace
 
 from mirror import serving
 from projects import REPOSITORY
@@ -55,7 +55,7 @@ def test_headers_that_another_packages_sdist_carries(tmp_path, pin, index):
     with tarfile.open(index.folder / "carrier" / "carrier-2.5.tar.gz", "w:gz") as sdist:
         sdist.add(tmp_path / "original", "carrier-2.5/deps/library/include")
         sdist.add(tmp_path / "original", "carrier-2.5/other")
-    carried = dataclasses.replace(pin, wheel="", sdist="carrier==2.5", within="deps/library")
+    carried = replace(pin, wheel="", sdist="carrier==2.5", within="deps/library")
     include = vendor.resolve(carried, tmp_path).include
     assert [path.relative_to(include).as_posix() for path in include.rglob("*.h")] == [pin.probe]
 
@@ -63,18 +63,18 @@ def test_headers_that_another_packages_sdist_carries(tmp_path, pin, index):
 def test_a_wrong_hash_is_refused_and_not_cached(tmp_path, pin, index):
     for _ in range(2):
         with pytest.raises(KeelError, match=f"digest {pin.sha256}, but the pin is 00"):
-            vendor.resolve(dataclasses.replace(pin, sha256="0" * 64), tmp_path)
+            vendor.resolve(replace(pin, sha256="0" * 64), tmp_path)
 
 
 def test_a_release_that_the_index_lacks(tmp_path, pin, index):
     with pytest.raises(KeelError, match=r"library==2\.0.*set KEEL_LIBRARY_DIR"):
-        vendor.resolve(dataclasses.replace(pin, version="2.0"), tmp_path)
+        vendor.resolve(replace(pin, version="2.0"), tmp_path)
 
 
 def test_a_channel_that_is_not_there(tmp_path, pin, monkeypatch):
     monkeypatch.setenv("KEEL_CONDA_CHANNEL", (tmp_path / "nowhere").as_uri())
     with pytest.raises(KeelError, match=r"could not install library==1\.0"):
-        vendor.resolve(dataclasses.replace(pin, wheel=""), tmp_path)
+        vendor.resolve(replace(pin, wheel=""), tmp_path)
 
 
 def test_a_named_folder_beats_the_submodule_which_beats_a_package(tmp_path, pin, monkeypatch):

@@ -1,6 +1,7 @@
 """`keel build`."""
 
 import argparse
+import platform
 import tempfile
 from pathlib import Path
 
@@ -35,20 +36,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     project = settings.load(arguments.project)
-    backends = [_backend(project, name) for name in arguments.backend or [*project.backends][:1]]
+    names = [_known(project, name) for name in arguments.backend or [*project.backends][:1]]
     receipt = _receipt(project, arguments.receipt)
     kinds = dict.fromkeys(arguments.format or ["wheel"])
     if arguments.container and "wheel" not in kinds:
         raise InputError("--container applies to wheels. Add --format wheel, or leave it out.")
     formats = {**_FORMATS, "wheel": build_in_container} if arguments.container else _FORMATS
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for backend in dict.fromkeys(backends):
+    for job in (describe(project, name, receipt) for name in dict.fromkeys(names)):
         for kind in kinds:
             with (
-                step(f"building the {kind} package for {backend.name}"),
+                step(f"building the {kind} package for {job.name}"),
                 tempfile.TemporaryDirectory(prefix="keel-") as scratch,
             ):
-                built = formats[kind](Job(project, backend, receipt, Path(scratch)))
+                built = formats[kind](job, Path(scratch))
                 if kind != "sdist":
                     check_built(built, project)
                 for file in built:
@@ -56,13 +57,27 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _backend(project: settings.Settings, name: str) -> settings.Backend:
+def describe(project: settings.Settings, name: str, receipt: str = "") -> Job:
+    """The build of one of the project's `[tool.keel.backends]`, for this machine's CPUs."""
+    distribution = project.backends[name]
+    return Job(
+        source=distribution.project,
+        root=project.root,
+        backend=distribution.backend,
+        architecture=platform.machine(),
+        receipt=receipt,
+        recipe=distribution.recipe,
+        is_addition=name != next(iter(project.backends)),
+    )
+
+
+def _known(project: settings.Settings, name: str) -> str:
     if name not in project.backends:
         raise InputError(
             f"[tool.keel.backends] of {project.root} has no {name!r}. "
             + suggest(name, project.backends)
         )
-    return project.backends[name]
+    return name
 
 
 def _receipt(project: settings.Settings, name: str) -> str:

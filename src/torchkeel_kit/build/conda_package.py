@@ -6,9 +6,9 @@ import re
 import shutil
 from pathlib import Path
 
-from .. import cache, conda, index_config
+from .. import cache, conda, index_config, toolchains
 from ..errors import InputError
-from . import backend, process, staging, toolchain, wheel
+from . import frontend, process, staging, wheel
 from .job import Job
 
 # What a recipe's build needs in order to fetch headers. conda-build hides any that it doesn't list.
@@ -17,28 +17,28 @@ _OF_MIRRORS = re.compile(
 )
 
 
-def build_conda(job: Job) -> list[Path]:
-    name, recipe = job.backend.name, job.backend.recipe
+def build_conda(job: Job, scratch: Path) -> list[Path]:
+    name, recipe = job.name, job.recipe or job.source / "recipe"
     if not (recipe / "meta.yaml").is_file():
         raise InputError(
             f"{recipe} has no meta.yaml. Name the folder of the conda recipe as `recipe` "
             f"in [tool.keel.backends.{name}]."
         )
-    tools = toolchain.install("conda-build")
+    tools = toolchains.install("conda-build")
     variables = {
         "PATH": f"{tools / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "KEEL_CACHE": str(cache.root()),
         "KEEL_CONDA_CHANNEL": conda.channel(),
         **index_config.for_uv(),
         **wheel.kit_variables(job.receipt),
-        **backend.reproducible(),
+        **frontend.reproducible(),
     }
     # Always the same folder, so that the compiler cache sees the same paths.
     work = cache.root() / "conda-build" / name
     with cache.locked(work):
         shutil.rmtree(work, ignore_errors=True)
         try:
-            top = staging.stage(job.project.root, recipe, work / "source")
+            top = staging.stage(job.root, recipe, work / "source")
             names = sorted(filter(_OF_MIRRORS.fullmatch, {*os.environ, *variables}))
             (work / "more.yaml").write_text(json.dumps({"build": {"script_env": names}}))
             command = [
@@ -52,6 +52,6 @@ def build_conda(job: Job) -> list[Path]:
             ]
             process.run(command, f"conda-build of {recipe}", variables, quiet=True)
             built = sorted(work.glob("out/*/*.conda"))
-            return [Path(shutil.move(package, job.scratch)) for package in built]
+            return [Path(shutil.move(package, scratch)) for package in built]
         finally:
             shutil.rmtree(work, ignore_errors=True)

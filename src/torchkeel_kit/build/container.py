@@ -8,10 +8,11 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import conda, index_config, resources
+from .. import conda, index_config, resources, toolchains
+from ..backends import Image
 from ..errors import InputError
 from ..receipt import model
-from . import backend, process, staging, toolchain, wheel
+from . import frontend, process, staging, wheel
 from .job import Job
 
 # Where cibuildwheel puts the folder that it is run in.
@@ -25,19 +26,19 @@ class Call:
     folder: Path
 
 
-def build_in_container(job: Job) -> list[Path]:
-    if job.backend.name == "python":
-        return wheel.build_wheel(job)
-    if job.backend.name in ("rocm", "xpu"):
+def build_in_container(job: Job, scratch: Path) -> list[Path]:
+    if job.backend is None:
+        return wheel.build_wheel(job, scratch)
+    if job.backend.image is Image.UNUSABLE:
         raise InputError(
-            f"the manylinux image has no compiler for {job.backend.name}. Leave --container out: "
+            f"the manylinux image has no compiler for {job.name}. Leave --container out: "
             "the pinned toolchain gives the same manylinux tag."
         )
     engine = _engine()
-    call = prepare(job)
+    call = prepare(job, scratch)
     variables = {"CIBW_CONTAINER_ENGINE": engine, **call.variables}
     process.run(call.command, "cibuildwheel", variables, call.folder)
-    return sorted(job.scratch.glob("out/*.whl"))
+    return sorted(scratch.glob("out/*.whl"))
 
 
 def _engine() -> str:
@@ -52,10 +53,10 @@ def _engine() -> str:
     )
 
 
-def prepare(job: Job) -> Call:
+def prepare(job: Job, scratch: Path) -> Call:
     """Copies the project and the kit to where cibuildwheel takes them from."""
-    folder = job.scratch / "project"
-    top = staging.stage(job.project.root, job.backend.project, folder)
+    folder = scratch / "project"
+    top = staging.stage(job.root, job.source, folder)
     _pack_kit(folder / ".keel")
     receipt = job.receipt
     if model.is_path(receipt):
@@ -63,20 +64,21 @@ def prepare(job: Job) -> Call:
             raise InputError(f"the container can't see {receipt}. Move that receipt into {top}.")
         receipt = str(_INSIDE / Path(receipt).relative_to(top))
     variables = {
-        "KEEL_BACKEND": job.backend.name,
-        "KEEL_PROJECT": str(job.project.root.relative_to(top)),
+        "KEEL_BACKEND": job.name,
+        "KEEL_PROJECT": str(job.root.relative_to(top)),
         "KEEL_RECEIPT": receipt,
         "KEEL_CONDA_CHANNEL": conda.channel(),
         "PIP_INDEX_URL": index_config.index_url() or "",
-        **backend.reproducible(),
+        **frontend.reproducible(),
     }
-    if job.backend.name != next(iter(job.project.backends)):
+    if job.is_addition:
         # It needs its base package, which the container lacks. `keel matrix` takes the two.
         variables["CIBW_TEST_SKIP"] = "*"
-    tools = backend.environment(toolchain.pins().strings("cibuildwheel"))
+    tools = frontend.environment(toolchains.pinned("cibuildwheel"))
     command: list[str | Path] = [tools / "bin" / "cibuildwheel", "--platform", "linux"]
-    command += ["--config-file", resources.CIBUILDWHEEL, "--output-dir", job.scratch / "out"]
-    return Call([*command, folder / job.backend.project.relative_to(top)], variables, folder)
+    command += ["--archs", job.architecture]
+    command += ["--config-file", resources.CIBUILDWHEEL, "--output-dir", scratch / "out"]
+    return Call([*command, folder / job.source.relative_to(top)], variables, folder)
 
 
 def _pack_kit(folder: Path) -> None:

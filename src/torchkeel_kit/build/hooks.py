@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 import shutil
 import sys
 import tempfile
@@ -9,21 +10,25 @@ from pathlib import Path
 
 from .. import cli, files, settings
 from ..audit.command import check_built
-from . import backend, repair, toolchain
+from ..backends import Image
+from . import frontend, repair
 
 
 def _prepare(arguments: argparse.Namespace, project: settings.Settings) -> None:
-    name = os.environ["KEEL_BACKEND"]
+    built = project.backends[os.environ["KEEL_BACKEND"]]
     tools = [tool for tool in ("cmake", "ninja") if not shutil.which(tool)]
-    wanted = [*backend.requirements(project.backends[name].project), *tools]
-    backend.install(Path(sys.executable), wanted)
-    if name == "cuda":
-        Path(".keel/cuda").symlink_to(toolchain.compilers(name))
+    wanted = [*frontend.requirements(built.project), *tools]
+    frontend.install(Path(sys.executable), wanted)
+    if built.backend and built.backend.image is Image.NEEDS_THE_TOOLCHAIN:
+        prefix = built.backend.compilers(platform.machine()).prefix
+        Path(".keel", built.backend.name).symlink_to(prefix)
 
 
 def _repair(arguments: argparse.Namespace, project: settings.Settings) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        wheel = repair.repair(arguments.wheel, Path(scratch), os.environ["PATH"])
+        wheel = repair.repair(
+            arguments.wheel, Path(scratch), platform.machine(), os.environ["PATH"]
+        )
         check_built([wheel], project)
         files.copy(wheel, arguments.out / wheel.name)
 

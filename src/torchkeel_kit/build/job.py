@@ -1,16 +1,30 @@
-"""What one build is of. Each format has a function from a Job to the files that it built."""
+"""What one build is of. Each format has a function of a Job and an empty scratch folder, which
+returns the files that it built."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..settings import Backend, Settings
+from ..backends import Backend
+from ..settings import PURE
 
 
 @dataclass(frozen=True)
 class Job:
-    project: Settings
-    backend: Backend
+    # The folder that Python's build backend runs in, and the project's top folder.
+    source: Path
+    root: Path
+    # None for a distribution that compiles nothing.
+    backend: Backend | None
+    # That of the CPUs that it is for, as in `uname -m`.
+    architecture: str
     # A receipt's name or absolute path. Empty for a project without receipts.
-    receipt: str
-    # An empty folder, which is deleted afterwards.
-    scratch: Path
+    receipt: str = ""
+    # The folder of its conda recipe.
+    recipe: Path | None = None
+    # Whether it works only beside another distribution, as a GPU backend does.
+    is_addition: bool = False
+
+    @property
+    def name(self) -> str:
+        """Its key in `[tool.keel.backends]`."""
+        return self.backend.name if self.backend else PURE

@@ -9,21 +9,25 @@ from pathlib import Path
 
 from auditwheel import lddtree
 
+from .. import backends, toolchains
 from ..artifacts import elf, gpu
 from ..artifacts.window import Window
 from ..errors import KeelError
-from . import backend, process, toolchain
+from . import frontend, process
 
 # torch brings these, and has loaded them before any extension is.
-_TORCH_LIBRARIES = ("libtorch*.so", "libc10*.so", "libamdhip64.so*", "libsycl.so*")
+_TORCH_LIBRARIES = (
+    *("libtorch*.so", "libc10*.so"),
+    *(pattern for backend in backends.ALL.values() for pattern in backend.left_to_torch),
+)
 
 
-def repair(raw: Path, out: Path, path: str) -> Path:
+def repair(raw: Path, out: Path, architecture: str, path: str) -> Path:
     """`out` is a folder without wheels, and `path` a PATH that has patchelf."""
-    tag = toolchain.manylinux_tag()
+    tag = toolchains.manylinux_tag(architecture)
     command = [sys.executable, "-m", "auditwheel", "repair", "--plat", tag, "--only-plat"]
     command += [f"--exclude={library}" for library in _TORCH_LIBRARIES]
-    variables = {"PATH": path, **backend.reproducible()}
+    variables = {"PATH": path, **frontend.reproducible()}
     process.run(
         [*command, "-w", out, raw],
         f"repair for {tag}",

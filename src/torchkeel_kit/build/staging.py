@@ -23,7 +23,7 @@ def stage(project: Path, other: Path, into: Path) -> Path:
     It is the project's repository without what git ignores. For a project that git doesn't track,
     it is the smallest such folder.
     """
-    if _git(project, "ls-files", "pyproject.toml"):
+    if _git(project, "ls-files"):
         top = Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
         if other.is_relative_to(top):
             listed = _git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")

@@ -2,13 +2,12 @@
 
 import os
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
 
 from .. import cache, resources
-from . import backend, repair, toolchain
+from . import frontend, repair
 from .job import Job
 
 # Compilers and linkers read these themselves, so neither CMake nor ninja sees them change.
@@ -29,36 +28,37 @@ def kit_variables(receipt: str) -> dict[str, str]:
     }
 
 
-def build_wheel(job: Job) -> list[Path]:
-    name, project = job.backend.name, job.backend.project
-    if name == "python":
-        return [backend.call(project, "wheel", job.scratch)]
-    variables = {**toolchain.environment(name), **kit_variables(job.receipt)}
+def build_wheel(job: Job, scratch: Path) -> list[Path]:
+    if job.backend is None:
+        return [frontend.call(job.source, "wheel", scratch)]
+    compilers = job.backend.compilers(job.architecture)
+    variables = {**compilers.variables, **kit_variables(job.receipt)}
     unseen = [f"{k}={v}" for k, v in sorted(os.environ.items()) if _UNSEEN.fullmatch(k)]
-    if toolchain.installed(name):
-        # The machine's own compiler may be upgraded in place.
-        unseen.append(str(Path(shlex.split(variables["CXX"])[0]).stat().st_mtime_ns))
+    if compilers.own:
+        # It may be upgraded in place.
+        unseen.append(str(compilers.own.stat().st_mtime_ns))
     if unseen:
         # The compiler cache overlooks some of them too.
         variables["CCACHE_NAMESPACE"] = cache.key(os.environ.get("CCACHE_NAMESPACE"), *unseen)
     # The folder is kept, so that the next build compiles only what changed.
-    key = cache.key(project, job.receipt, variables["CXX"], resources.CMAKE, *unseen)
-    folder = cache.root() / "builds" / f"{name}-{key}"
+    key = cache.key(job.source, job.receipt, variables["CXX"], resources.CMAKE, *unseen)
+    folder = cache.root() / "builds" / f"{job.name}-{key}"
+    link_flags = f"{compilers.link_flags} {os.environ.get('LDFLAGS', '')}"
     settings = {
         "build-dir": str(folder),
-        "cmake.define.KEEL_BACKEND": name,
-        "cmake.define.CMAKE_MODULE_LINKER_FLAGS": toolchain.link_flags(name),
+        "cmake.define.KEEL_BACKEND": job.name,
+        "cmake.define.CMAKE_MODULE_LINKER_FLAGS": link_flags.strip(),
     }
     with cache.locked(folder):
         # Every sdist gives its files the same date, so the build could not tell what has changed.
-        if (project / "PKG-INFO").exists():
+        if (job.source / "PKG-INFO").exists():
             shutil.rmtree(folder, ignore_errors=True)
         # It has the flags, options and found paths of the build that wrote it. Without it, CMake
         # works them out afresh, and ninja compiles what they changed.
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
-        raw = backend.call(project, "wheel", job.scratch / "raw", settings, variables)
-    return [repair.repair(raw, job.scratch / "repaired", variables["PATH"])]
+        raw = frontend.call(job.source, "wheel", scratch / "raw", settings, variables)
+    return [repair.repair(raw, scratch / "repaired", job.architecture, variables["PATH"])]
 
 
-def build_sdist(job: Job) -> list[Path]:
-    return [backend.call(job.backend.project, "sdist", job.scratch)]
+def build_sdist(job: Job, scratch: Path) -> list[Path]:
+    return [frontend.call(job.source, "sdist", scratch)]

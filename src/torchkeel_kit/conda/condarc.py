@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..errors import InputError
 
 NAME = "conda-forge"
@@ -33,6 +31,8 @@ def _files() -> list[Path]:
 
 
 def _settings() -> dict[str, Any]:
+    import yaml  # Only a build that fetches a conda package requires it.
+
     settings: dict[str, Any] = {}
     for path in _files():
         try:

@@ -4,16 +4,18 @@ import argparse
 import sys
 from pathlib import Path
 
+from .. import backends
 from ..errors import KeelError
 from .plan import Request, write_plan
 
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    for name in ("name", "file", "version", "backend", "torch-min", "machine", "receipt"):
+    for name in ("name", "file", "version", "torch-min", "architecture", "receipt"):
         parser.add_argument(f"--{name}", default="")
     for name in ("project", "out"):
         parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--backend", type=backends.ALL.__getitem__, required=True)
     parser.add_argument("--catalogue", type=Path)
     parts = ("families", "other-families", "kernels", "other-kernels")
     for name in ("uses", "gpu-targets", "compilers", "runtime", *parts):

@@ -2,20 +2,17 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .. import releases, resources, targets, vendor
+from .. import backends, releases, resources, vendor
 from ..errors import InputError
 from ..receipt import catalogue, generate, model, selection
 from ..toml_file import suggest
-from . import runtimes
 
 MANIFEST_SCHEMA = 1
 # 2.9's stable ABI has no parallel_for, boxing, lists or version gating.
 _OLDEST_TORCH = "2.10"
-_STATIC_RUNTIMES = {"cuda": ["cuda-runtime"]}
-_RUNTIME_HEADERS = {"rocm": ["hip"]}
 
 
 @dataclass(frozen=True)
@@ -23,9 +20,9 @@ class Request:
     name: str
     file: str
     version: str
-    backend: str
+    backend: backends.Backend
     torch_min: str
-    machine: str
+    architecture: str
     receipt: str
     project: Path
     out: Path
@@ -43,7 +40,7 @@ class Request:
 
     @property
     def headers(self) -> list[str]:
-        return [*dict.fromkeys(["torch", *_RUNTIME_HEADERS.get(self.backend, ()), *self.uses])]
+        return [*dict.fromkeys(["torch", *self.backend.headers, *self.uses])]
 
 
 class _Output:
@@ -81,22 +78,21 @@ def write_plan(request: Request) -> None:
     _link_stubs(request, out)
     kernels = catalogue.load(request.catalogue) if request.catalogue else None
     gpu_targets, receipt = _kernels(request, kernels, out)
-    out.add("flags", targets.compile_flags(request.backend, "", gpu_targets, request.machine) or ())
+    out.add("flags", request.backend.flags("", gpu_targets, request.architecture) or ())
     listed = "".join(f'"{target}", ' for target in gpu_targets)
     out.write("keel_gpu_targets.inc", f"{listed}\n")
-    runtime = _runtime(request, out)
     manifest = {
         "schema": MANIFEST_SCHEMA,
         "name": request.name,
         "library": request.file,
         "version": request.version,
-        "backend": request.backend,
+        "backend": request.backend.name,
         "torch_min": request.torch_min,
         "namespaces": [],  # KeelNamespaces.cmake fills it in, once the library is linked.
-        "runtime": runtime and asdict(runtime),
+        "runtime": _runtime(request, out),
         "gpu_targets": gpu_targets,
         "receipt": receipt,
-        "paths": kernels.paths.get(request.backend, {}) if kernels else {},
+        "paths": kernels.paths.get(request.backend.name, {}) if kernels else {},
         "compilers": request.compilers,
         "headers": _headers(request, out),
     }
@@ -115,21 +111,22 @@ def _link_stubs(request: Request, out: _Output) -> None:
         )
     major, minor = map(int, request.torch_min.split("."))
     out.add("torch_version", [f"0x{major:02x}{minor:02x}000000000000"])
-    for soname, shims in runtimes.torch_stubs(request.backend, request.torch_min).items():
-        out.stub(soname, shims)
+    shims = {soname: sorted(names) for soname, names in releases.shims(request.torch_min).items()}
+    linked = {"libtorch_cpu.so": shims["libtorch_cpu.so"], **request.backend.torch_libraries(shims)}
+    for soname, functions in linked.items():
+        out.stub(soname, functions)
 
 
-def _runtime(request: Request, out: _Output) -> runtimes.Runtime | None:
-    if request.backend == "rocm":
-        headers = vendor.resolve(vendor.pin("hip"), request.project)
-        runtime = runtimes.hip(headers)
-        out.stub(str(runtime.library), runtimes.hip_functions(headers.include))
-        out.add("hip_version", [".".join(map(str, runtimes.hip_version(headers)))])
-        return runtime
-    if not request.runtime:
+def _runtime(request: Request, out: _Output) -> dict[str, object] | None:
+    """Provides for linking the vendor's runtime. Returns what the manifest says of it."""
+    runtime = request.backend.runtime(request.project, request.runtime)
+    if runtime is None:
         return None
-    name, major, *shared = request.runtime
-    return runtimes.Runtime(name, int(major), next(iter(shared), None))
+    if runtime.functions:
+        out.stub(str(runtime.library), runtime.functions)
+    for variable, value in runtime.variables.items():
+        out.add(variable, [value])
+    return {"name": runtime.name, "major": runtime.major, "library": runtime.library}
 
 
 def _headers(request: Request, out: _Output) -> dict[str, dict[str, str | None]]:
@@ -147,13 +144,13 @@ def _headers(request: Request, out: _Output) -> dict[str, dict[str, str | None]]
 
 def _licences(request: Request, out: _Output) -> None:
     """Those of the code that is compiled or linked into the library, the kit's own included."""
-    names = [*request.headers, *_STATIC_RUNTIMES.get(request.backend, ())]
+    names = [*request.headers, *request.backend.static_runtimes]
     own = out.write("keel.txt", resources.LICENCE.read_text("utf-8"))
     out.add("licences", [own, *(resources.LICENCES / f"{name}.txt" for name in names)])
 
 
 def _gpu_targets(request: Request, default: tuple[str, ...]) -> tuple[str, ...]:
-    known = targets.KNOWN.get(request.backend, ())
+    known = request.backend.targets
     for target in request.gpu_targets:
         if target not in known:
             raise InputError(f"unknown GPU target {target!r}. {suggest(target, known)}")
@@ -162,7 +159,7 @@ def _gpu_targets(request: Request, default: tuple[str, ...]) -> tuple[str, ...]:
 
 def _own_kernels(request: Request, kernels: catalogue.Catalogue) -> set[str]:
     """A kernel that a library names is that library's, whichever has the rest of its family."""
-    names = [kernel.name for kernel in kernels.kernels if request.backend in kernel.backends]
+    names = [kernel.name for kernel in kernels.kernels if request.backend.name in kernel.backends]
     for kind, asked, known in (
         ("family", request.families, kernels.families),
         ("kernel", request.kernels, names),
@@ -182,18 +179,17 @@ def _kernels(
     """Writes the units that the receipt selects. Returns the GPU targets and a summary."""
     backend = request.backend
     if kernels is None:
-        return _gpu_targets(request, targets.DEFAULT.get(backend, ())), None
+        return _gpu_targets(request, backend.default_targets), None
     receipt = model.load(request.receipt or model.DEFAULT, kernels)
-    gpu_targets = _gpu_targets(request, receipt.gpu_targets.get(backend, ()))
-    receipt = replace(receipt, gpu_targets={backend: gpu_targets})
-    selected = selection.units(kernels, receipt, backend, request.machine)
+    gpu_targets = _gpu_targets(request, receipt.gpu_targets.get(backend.name, ()))
+    receipt = replace(receipt, gpu_targets={backend.name: gpu_targets})
+    selected = selection.units(kernels, receipt, backend.name, request.architecture)
     own = _own_kernels(request, kernels)
     units = [unit for unit in selected if unit.kernel.name in own]
-    suffix = "cu" if backend in ("cuda", "rocm") else "cpp"
     for index, unit in enumerate(units):
-        out.add("units", [out.write(f"units/{unit.name}.{suffix}", generate.source(unit))])
-        # SYCL's device code is linked for one list of targets, which the whole library has.
-        out.add(f"unit_flags_{index}", () if backend == "xpu" else unit.flags)
+        source = out.write(f"units/{unit.name}.{backend.unit_suffix}", generate.source(unit))
+        out.add("units", [source])
+        out.add(f"unit_flags_{index}", unit.flags if backend.flags_for_each_unit else ())
     # One table for all of a backend's libraries, since KEEL_LAZY=OFF links them into one.
     out.write("keel_receipt.inc", generate.dispatch_table(kernels, receipt, selected))
     out.add("inputs", [kernels.path, *kernels.included, *receipt.files])

@@ -4,12 +4,13 @@ An environment records its own path. So it is built at the path where cells use 
 template, and hard-linked back for each cell: nothing that a cell installs reaches the next.
 """
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from .. import cache
 from ..progress import say
@@ -71,11 +72,7 @@ def _trim(budget: float) -> None:
     for _, size, folder in sorted(sizes):
         if total <= budget:
             return
-        with folder.with_name(f"{folder.name}.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
+        with suppress(filelock.Timeout), cache.lock(folder).acquire(blocking=False):
             say(f"deleting the environment {folder.name} to stay within the disk budget")
             # First out of place, so that an interrupted deletion leaves nothing that looks whole.
             if (folder / "template").exists():

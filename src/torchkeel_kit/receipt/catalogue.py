@@ -4,7 +4,7 @@ import glob
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import toml_file
+from .. import backends, toml_file
 from ..errors import InputError
 
 SCHEMA = 1
@@ -13,17 +13,31 @@ LOCATION = Path("csrc", "kernels.toml")
 STATUSES = ("hardware", "stand-in", "compiled")
 
 
-@dataclass(frozen=True)
-class Kernel:
+class _File(toml_file.Model, frozen=True):
+    receipts: str = "receipts"
+    include: tuple[str, ...] = ()
+    families: tuple[str, ...] = ()
+
+
+class _Path(toml_file.Model, frozen=True):
+    status: str
+    on: str = ""
+
+
+class Kernel(toml_file.Model, frozen=True):
     """A template that is compiled once for each combination of values on its axes."""
 
     name: str
     family: str
-    backends: tuple[str, ...]
+    backend: str | tuple[str, ...]
     header: str
     instantiate: str
     axes: dict[str, tuple[str, ...]]
-    needs: str  # an instruction set or GPU target; a kernel that needs none is a portable one
+    needs: str = ""  # an instruction set or GPU target; a kernel that needs none is a portable one
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return (self.backend,) if isinstance(self.backend, str) else self.backend
 
 
 @dataclass(frozen=True)
@@ -50,21 +64,20 @@ def of_project(root: Path) -> Catalogue:
 def load(path: Path) -> Catalogue:
     top = toml_file.read(path)
     top.check_schema(SCHEMA)
-    top.allow_only(("schema", "receipts", "include", "families", "axes", "paths", "kernels"))
-    families = top.strings("families")
+    listed = top.parse(_File, also=("schema", "axes", "paths", "kernels"))
     axes = {axis: top.table("axes").words(axis) for axis in top.table("axes")}
-    included = _included(top)
+    included = _included(top, listed.include)
     kernels: dict[str, Kernel] = {}
     for file in (top, *included):
         tables = file.table("kernels")
         for name in tables:
             if name in kernels:
                 tables.fail(name, "another file of the catalogue has this kernel. Rename one.")
-            kernels[name] = _kernel(name, tables.table(name), families, axes)
+            kernels[name] = _kernel(name, tables.table(name), listed.families, axes)
     return Catalogue(
         path=path,
-        receipts=(path.parent / top.string("receipts", "receipts")).resolve(),
-        families=families,
+        receipts=(path.parent / listed.receipts).resolve(),
+        families=listed.families,
         axes=axes,
         kernels=tuple(kernels.values()),
         included=tuple(file.path for file in included),
@@ -75,21 +88,20 @@ def load(path: Path) -> Catalogue:
 def _paths(backend: toml_file.Table) -> dict[str, dict[str, str]]:
     found = {}
     for name in backend:
-        path = backend.table(name)
-        path.allow_only(("status", "on"))
-        status, on = path.string("status"), path.string("on")
-        if status not in STATUSES:
-            path.fail("status", f"unknown. {toml_file.suggest(status, STATUSES)}")
-        if bool(on) == (status == "compiled"):
-            path.fail("on", "a path that has run says what on, and one that has not doesn't.")
-        found[name] = {"status": status, "on": on}
+        table = backend.table(name)
+        path = table.parse(_Path)
+        if path.status not in STATUSES:
+            table.fail("status", f"unknown. {toml_file.suggest(path.status, STATUSES)}")
+        if bool(path.on) == (path.status == "compiled"):
+            table.fail("on", "a path that has run says what on, and one that has not doesn't.")
+        found[name] = {"status": path.status, "on": path.on}
     return found
 
 
-def _included(top: toml_file.Table) -> list[toml_file.Table]:
+def _included(top: toml_file.Table, patterns: tuple[str, ...]) -> list[toml_file.Table]:
     """The files that add kernels to the catalogue. Families and axes are declared once, in it."""
     paths = []
-    for pattern in top.strings("include"):
+    for pattern in patterns:
         found = sorted(glob.glob(pattern, root_dir=top.path.parent))  # noqa: PTH207
         if not found:
             top.fail("include", f"no file matches {pattern!r} in {top.path.parent}.", pattern)
@@ -101,27 +113,20 @@ def _included(top: toml_file.Table) -> list[toml_file.Table]:
     return files
 
 
-def _backends(table: toml_file.Table) -> tuple[str, ...]:
-    one = isinstance(table.values["backend"], str)
-    names = (table.string("backend"),) if one else table.strings("backend")
-    if not names:
-        table.fail("backend", "empty. Name at least one backend.")
-    return names
-
-
 def _kernel(
     name: str, table: toml_file.Table, families: tuple[str, ...], axes: dict[str, tuple[str, ...]]
 ) -> Kernel:
-    required = ("family", "backend", "header", "instantiate")
-    table.allow_only((*required, "needs", *axes))
-    for key in required:
-        if key not in table:
-            table.fail(key, f"missing. A kernel needs {', '.join(required)}.")
-    if table.string("family") not in families:
-        table.fail("family", f"unknown. {toml_file.suggest(table.string('family'), families)}")
-    return Kernel(
-        name=name,
-        axes={axis: table.choices(axis, axes[axis]) for axis in axes if axis in table},
-        backends=_backends(table),
-        **{key: table.string(key) for key in ("family", "header", "instantiate", "needs")},
-    )
+    own_axes = {axis: table.choices(axis, axes[axis]) for axis in axes if axis in table}
+    kernel = table.parse(Kernel, also=axes, name=name, axes=own_axes)
+    if kernel.family not in families:
+        table.fail("family", f"unknown. {toml_file.suggest(kernel.family, families)}")
+    if not kernel.backends:
+        table.fail("backend", "empty. Name at least one backend.")
+    for backend in kernel.backends:
+        if backend not in backends.ALL:
+            table.fail("backend", f"unknown. {toml_file.suggest(backend, backends.ALL)}", backend)
+        known = backends.ALL[backend].needs
+        if kernel.needs and kernel.needs not in known:
+            advice = toml_file.suggest(kernel.needs, known)
+            table.fail("needs", f"a {backend} kernel can't need {kernel.needs!r}. {advice}")
+    return kernel

@@ -3,12 +3,17 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .. import targets, toml_file
+from .. import backends, toml_file
 from ..errors import InputError
 from .catalogue import Catalogue
 
 SCHEMA = 1
 DEFAULT = "full"
+
+
+class _File(toml_file.Model, frozen=True):
+    description: str = ""
+    extends: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,22 +58,22 @@ def _find(name: str, catalogue: Catalogue, beside: Path) -> Path:
 def _read(path: Path, catalogue: Catalogue, children: tuple[Path, ...]) -> Receipt:
     top = toml_file.read(path)
     top.check_schema(SCHEMA)
-    top.allow_only(("schema", "description", "extends", "families", "gpu-targets", *catalogue.axes))
-    base = _base(top, catalogue, (*children, path))
+    file = top.parse(_File, also=("schema", "families", "gpu-targets", *catalogue.axes))
+    base = _base(top, file.extends, catalogue, (*children, path))
 
     def chosen(key: str, known: tuple[str, ...], inherited: tuple[str, ...]) -> tuple[str, ...]:
         return top.choices(key, known) if key in top else inherited
 
     gpus = top.table("gpu-targets")
-    gpus.allow_only(targets.KNOWN)
-    own_targets = {backend: gpus.choices(backend, targets.KNOWN[backend]) for backend in gpus}
+    gpus.allow_only(backends.GPUS)
+    own_targets = {name: gpus.choices(name, backends.GPUS[name].targets) for name in gpus}
     for backend, names in own_targets.items():
         if not names:
             gpus.fail(backend, "empty. Name at least one target, or leave the key out.")
     return replace(
         base,
         name=path.stem,
-        description=top.string("description"),
+        description=file.description,
         families=chosen("families", catalogue.families, base.families),
         axes={axis: chosen(axis, known, base.axes[axis]) for axis, known in catalogue.axes.items()},
         gpu_targets={**base.gpu_targets, **own_targets},
@@ -76,11 +81,13 @@ def _read(path: Path, catalogue: Catalogue, children: tuple[Path, ...]) -> Recei
     )
 
 
-def _base(top: toml_file.Table, catalogue: Catalogue, chain: tuple[Path, ...]) -> Receipt:
+def _base(
+    top: toml_file.Table, name: str | None, catalogue: Catalogue, chain: tuple[Path, ...]
+) -> Receipt:
     """What a key that the file leaves out defaults to: its parent's value, else everything."""
-    if "extends" not in top:
-        return Receipt("", "", catalogue.families, catalogue.axes, dict(targets.DEFAULT), ())
-    name = top.string("extends")
+    if name is None:
+        targets = {gpu.name: gpu.default_targets for gpu in backends.GPUS.values()}
+        return Receipt("", "", catalogue.families, catalogue.axes, targets, ())
     try:
         parent = _find(name, catalogue, top.path.parent)
     except InputError as error:

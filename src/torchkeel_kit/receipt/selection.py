@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from .. import targets
+from .. import backends
 from .catalogue import Catalogue, Kernel
 from .model import Receipt
 
@@ -21,13 +21,13 @@ class Unit:
         return ".".join((self.kernel.name, *self.values.values()))
 
 
-def units(catalogue: Catalogue, receipt: Receipt, backend: str, machine: str) -> list[Unit]:
+def units(catalogue: Catalogue, receipt: Receipt, backend: str, architecture: str) -> list[Unit]:
     selected = []
     for kernel in catalogue.kernels:
         if backend not in kernel.backends or kernel.family not in receipt.families:
             continue
         gpu_targets = receipt.gpu_targets.get(backend, ())
-        flags = targets.compile_flags(backend, kernel.needs, gpu_targets, machine)
+        flags = backends.ALL[backend].flags(kernel.needs, gpu_targets, architecture)
         if flags is None:
             continue
         # Axes trim tuned kernels only: the portable one is what a trimmed instance falls back to.

@@ -16,9 +16,12 @@ from uv import find_uv_bin
 from processes import INSTALLED, output_of
 from projects import LEAST_RECEIPT, REPOSITORY, SYSTEM_LIBRARIES, linkage, write_project
 from shell import sh
-from torchkeel_kit import toml_file
+from torchkeel_kit import backends, toml_file
 from torchkeel_kit.build import staging, toolchain
+from torchkeel_kit.build.job import Job
+from torchkeel_kit.build.wheel import build_wheel
 from torchkeel_kit.cli import main
+from torchkeel_kit.errors import InputError
 
 
 def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypatch):
@@ -124,6 +127,16 @@ def test_a_shared_dependency_that_cannot_be_found_is_named(tmp_path, capfd, monk
     assert b"demo.libs/libextra-" in built_bytes(project)
 
 
+def test_a_job_needs_no_pyproject_toml_and_names_its_architecture(tmp_path):
+    (tmp_path / "setup.py").write_text(
+        "import setuptools\nsetuptools.setup(name='old', version='2')"
+    )
+    (wheel,) = build_wheel(Job(tmp_path, tmp_path, None, "x86_64"), tmp_path / "out")
+    assert wheel.name == "old-2-py3-none-any.whl"
+    with pytest.raises(InputError, match="no compiler is pinned for riscv64"):
+        build_wheel(Job(tmp_path, tmp_path, backends.DEFAULT, "riscv64"), tmp_path / "out")
+
+
 def test_our_library_exports_nothing_and_links_only_torch_and_the_system():
     needed, search_paths, exported = linkage(next(INSTALLED.glob("lib/cpu/*.so")))
     assert (needed - SYSTEM_LIBRARIES, search_paths, exported) == ({"libtorch_cpu.so"}, [], [])
@@ -211,11 +224,11 @@ def test_the_kits_recipe_has_the_dependencies_of_its_wheel():
     on_conda_forge = {"build": "python-build", "uv": "python-uv"}
     wanted = {
         f"{on_conda_forge.get(requirement.name, requirement.name)} {requirement.specifier}"
-        for requirement in map(Requirement, listed.strings("dependencies"))
+        for requirement in map(Requirement, listed.words("dependencies"))
     }
     recipe = (REPOSITORY / "recipes/torchkeel-kit/meta.yaml").read_text()
     run = re.findall(r"- (.+)", recipe.partition("  run:")[2].partition("\n\n")[0])
-    assert set(run) == {*wanted, f"python {listed.string('requires-python')}"}
+    assert set(run) == {*wanted, f"python {listed.values['requires-python']}"}
 
 
 def test_pip_installs_from_git_with_the_machines_compiler(tmp_path):

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from shell import sh
 from torchkeel_kit import resources, settings, toml_file
 from torchkeel_kit.build import container, toolchain
-from torchkeel_kit.build.job import Job
+from torchkeel_kit.build.command import describe
 
 from ..audit.running import audit, keel
 
@@ -25,7 +25,7 @@ def project(tmp_path):
 
 def prepared(project, backend):
     scratch = project.root.with_name("scratch")
-    return container.prepare(Job(project, project.backends[backend], "", scratch))
+    return container.prepare(describe(project, backend), scratch)
 
 
 def test_cibuildwheel_accepts_the_settings_and_would_refuse_a_mistake(project, tmp_path):

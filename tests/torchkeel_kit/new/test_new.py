@@ -14,8 +14,7 @@ import torch
 from processes import output_of
 from projects import REPOSITORY
 from shell import sh
-from torchkeel_kit import resources
-from torchkeel_kit.build import toolchain
+from torchkeel_kit import resources, toolchains
 
 from ..audit.running import keel
 
@@ -91,7 +90,7 @@ def test_pip_builds_the_project_with_the_keel_on_path(tmp_path):
 
 def test_recipes_and_wheels_have_the_same_compilers():
     config = dict(re.findall(r'(\w+):\n  - "?([\w.-]+)', resources.CONDA_CONFIG.read_text()))
-    pinned = {*toolchain.pins().strings("cpu"), *toolchain.pins().strings("cuda")}
+    pinned = {*toolchains.pinned("cpu"), *toolchains.pinned("cuda")}
     wanted = {
         f"{config[kind]}{suffix} {config[f'{kind}_version']}.*"
         for kind, suffix in (

@@ -121,6 +121,8 @@ def test_a_bom_crlf_and_letter_case_just_work(own, encoding):
         ("[gpu-targets]\ncuda = []", 4, "Name at least one target"),
         ("head-sizes = [96]", 3, "64, 128, 256"),
         ('dtypes = "bf16"', 3, "a list"),
+        ("head-sizes = [\n64,\n1.5,\n]", 5, "a whole number or a string in quotes, found 1.5"),
+        ("extends = 3", 3, "expected a string in quotes, found 3"),
         ('extends = "mine.toml"', 3, "extend each other"),
     ],
 )
@@ -178,6 +180,9 @@ def test_a_catalogue_gathers_its_files_and_a_kernel_may_serve_two_backends(own):
         (None, "kernels.toml:2: include: no file matches 'part.toml'"),
         ('families = ["other"]', "part.toml:1: families: unknown key"),
         (KERNEL.format(name="plain", backend='"cpu"'), "part.toml:2: kernels.plain: another file"),
+        (KERNEL.format(name="other", backend='"cdua"'), "part.toml:4: .* Did you mean 'cuda'"),
+        (KERNEL.format(name="k", backend='"cpu"') + 'needs = "avx"', "part.toml:7: .* mean 'avx2'"),
+        ('[kernels.k]\nfamily = "softmax"', "kernels.k.backend: missing"),
         (KERNEL.format(name="other", backend="[]"), "part.toml:4: kernels.other.backend: empty"),
     ],
 )
