@@ -19,8 +19,10 @@ namespace {
 using gpu::Served;
 using keel::receipt::has;
 
+// In float16 all below 6e-5 is subnormal, as attention's weights and small gradients often are.
 template <class Problem>
 bool takes_ck(const Problem& p, const Context& context) {
+  if (p.dtype == DType::kFp16 && context.flushes_fp16) return false;
   return context.path >= Path::kCk && suits_ck(p);
 }
 
