@@ -7,16 +7,9 @@ namespace {
 
 constexpr int kElementBytes = 2, kMostAxes = 5;
 
-// Found through the runtime, so that the library loads on a machine with no driver.
 auto encoder() {
-  static const auto function = [] {
-    void* found = nullptr;
-    gpu::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
-                                                cudaEnableDefault, nullptr),
-               "looking up cuTensorMapEncodeTiled");
-    KEEL_CHECK(found != nullptr, "torchkeel: this NVIDIA driver is older than CUDA 12. Update it.");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
-  }();
+  static const auto function =
+      gpu::driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   return function;
 }
 
