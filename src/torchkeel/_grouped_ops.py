@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import _dispatch
+from . import _dispatch, _transforms
 
 # Of the output's gradient, both operands and the offsets.
 _Gradient = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -27,19 +27,21 @@ class _Bilinear:
 
     def __call__(self, left: Tensor, right: Tensor, offs: Tensor) -> Tensor:
         if is_compiling():
-            if _dispatch.is_transformed():
-                result: Tensor = _dispatch.outside_the_graph(self.__call__, left, right, offs)
-                return result
             return self.op(left, right, offs)
         if not (
             isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(offs, Tensor)
         ):
             return self._call_with_other_types(left, right, offs)
         if _dispatch.is_transformed():
-            return self._record(_Transformed, left, right, offs)
+            return self.op(left, right, offs)
         if (left.requires_grad or right.requires_grad) and torch.is_grad_enabled():
             return self._record(_Eager, left, right, offs)
         return self.kernel(left, right, offs)
+
+    def _differentiable(self, left: Tensor, right: Tensor, offs: Tensor) -> Tensor:
+        return self._record(
+            _Transformed if _dispatch.is_transformed() else _Eager, left, right, offs
+        )
 
     def _call_with_other_types(self, left: Any, right: Any, offs: Any) -> Tensor:
         if torch.overrides.has_torch_function((left, right, offs)):  # an fx proxy, say
@@ -60,32 +62,35 @@ class _Bilinear:
         def fake(left: Tensor, right: Tensor, offs: Tensor) -> Tensor:
             return left.new_empty(self.shape(left, right, offs))
 
-        def save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            ctx.save_for_backward(*inputs)
-
-        name = f"torchkeel::{self.name}"
         _dispatch.register_fake(library, self.name, fake)
-        torch.library.register_autograd(name, self.backward, setup_context=save, lib=library)
+        _transforms.register(library, self.name, self._differentiable)
         _dispatch.register_autocast(library, self.name)
         _dispatch.register_fallback(library, self.name)
 
 
 class _Eager(torch.autograd.Function):
-    """The registered backward, at less than half its overhead."""
+    """Both modes of autograd, at less than half the overhead of the form that torch.func needs."""
 
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, offs: Tensor, op: _Bilinear) -> Tensor:
         ctx.op = op
         ctx.save_for_backward(left, right, offs)
+        ctx.save_for_forward(left, right, offs)
         return op.kernel(left, right, offs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return *ctx.op.backward(ctx, *grads), None
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        left, right, offs = ctx.saved_tensors
+        result: Tensor = ctx.op(tangents[0], right, offs) + ctx.op(left, tangents[1], offs)
+        return result
+
 
 class _Transformed(torch.autograd.Function):
-    """Forward mode and torch.func, which a registered backward alone would answer with zeros."""
+    """The form that torch.func needs."""
 
     @staticmethod
     def forward(left: Tensor, right: Tensor, offs: Tensor, op: _Bilinear) -> Tensor:
@@ -98,12 +103,7 @@ class _Transformed(torch.autograd.Function):
         ctx.save_for_forward(*tensors)
 
     backward = staticmethod(_Eager.backward)
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        left, right, offs = ctx.saved_tensors
-        result: Tensor = ctx.op(tangents[0], right, offs) + ctx.op(left, tangents[1], offs)
-        return result
+    jvp = staticmethod(_Eager.jvp)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:

@@ -1,15 +1,17 @@
 """Joins a linear-algebra operator to autograd, torch.func and torch.compile."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .. import _dispatch, _native
+from .. import _dispatch, _native, _transforms
 
 Pair = tuple[Tensor, Tensor]
+_Kernel = Callable[..., Pair]
 
 # The operators' argument `check`: whether a failed item raises, and under which function's name.
 UNCHECKED, CHECKED, CHECKED_EX = range(3)
@@ -53,19 +55,18 @@ class Operator:
         return option != UNCHECKED
 
     def call(self, *inputs: Any) -> Pair:
-        outputs: Pair
-        if _dispatch.is_transformed():
-            if is_compiling():
-                outputs = _dispatch.outside_the_graph(self.call, *inputs)
-            else:
-                outputs = _Transformed.apply(self, *inputs)  # type: ignore[no-untyped-call]
-        elif is_compiling():
-            outputs = self._in_graph(*inputs)
-        elif torch.is_grad_enabled() and (inputs[0].requires_grad or inputs[-2].requires_grad):
-            outputs = _Eager.apply(self, *inputs)  # type: ignore[no-untyped-call]
-        else:
-            outputs = self.kernel(*inputs)
+        if is_compiling() or _dispatch.is_transformed():
+            return self._in_graph(*inputs)
+        if torch.is_grad_enabled() and (inputs[0].requires_grad or inputs[-2].requires_grad):
+            return self._record(_Eager, self.kernel, *inputs)
+        return self.kernel(*inputs)
+
+    def _record(self, function: Any, kernel: _Kernel, *inputs: Any) -> Pair:
+        outputs: Pair = function.apply(self, kernel, *inputs)
         return outputs
+
+    def _differentiable(self, kernel: _Kernel, *inputs: Any) -> Pair:
+        return self._record(_Transformed if _dispatch.is_transformed() else _Eager, kernel, *inputs)
 
     def _in_graph(self, *inputs: Any) -> Pair:
         return (self.checked_op if self.checks(inputs[-1]) else self.op)(*inputs)
@@ -78,7 +79,9 @@ class Operator:
         return self.call(*batched, inputs[-1]), (0, 0)
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
-        ctx.save_for_backward(*self.keep(inputs, output))
+        kept = self.keep(inputs, output)
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)
 
     def gradients(self, ctx: Any, grads: Any, needed: Any) -> tuple[Tensor | None, ...]:
@@ -97,14 +100,10 @@ class Operator:
         library.impl(twin, self.kernel, "CompositeExplicitAutograd")
         _dispatch.register_fallback(library, self.name)
 
-        def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-            return self.gradients(ctx, grads, ctx.needs_input_grad)
-
         for name in (self.name, twin):
             _dispatch.register_fake(library, name, self.fake)
-            torch.library.register_autograd(
-                f"torchkeel::{name}", backward, setup_context=self.save, lib=library
-            )
+            kernel = _dispatch.kernel(name, _translate)
+            _transforms.register(library, name, partial(self._differentiable, kernel))
 
 
 def _full_precision(like: Tensor) -> torch.autocast:
@@ -113,41 +112,41 @@ def _full_precision(like: Tensor) -> torch.autocast:
 
 
 class _Eager(torch.autograd.Function):
-    """The registered backward, at less than half its overhead."""
+    """Both modes of autograd, at less than half the overhead of the form that torch.func needs."""
 
     @staticmethod
-    def forward(ctx: Any, op: Operator, *inputs: Any) -> Pair:
-        outputs = op.kernel(*inputs)
+    def forward(ctx: Any, op: Operator, kernel: _Kernel, *inputs: Any) -> Pair:
+        outputs = kernel(*inputs)
         ctx.op = op
         op.save(ctx, inputs, outputs)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *ctx.op.gradients(ctx, grads, ctx.needs_input_grad[1:])
-
-
-class _Transformed(torch.autograd.Function):
-    """Forward mode and torch.func, which a registered backward alone would answer with zeros."""
-
-    @staticmethod
-    def forward(op: Operator, *inputs: Any) -> Pair:
-        return op.kernel(*inputs)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
-        ctx.op = inputs[0]
-        ctx.op.save(ctx, inputs[1:], output)
-        ctx.save_for_forward(*ctx.op.keep(inputs[1:], output))
-
-    backward = staticmethod(_Eager.backward)
+        return None, None, *ctx.op.gradients(ctx, grads, ctx.needs_input_grad[2:])
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         kept = ctx.saved_tensors
         with _full_precision(kept[0]):
-            return ctx.op.jvp(kept, tangents[1:-1])
+            return ctx.op.jvp(kept, tangents[2:-1])
+
+
+class _Transformed(torch.autograd.Function):
+    """The form that torch.func needs."""
 
     @staticmethod
-    def vmap(info: Any, in_dims: Any, op: Operator, *inputs: Any) -> Any:
-        return op.vmap(info, in_dims[1:], *inputs)
+    def forward(op: Operator, kernel: _Kernel, *inputs: Any) -> Pair:
+        return kernel(*inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
+        ctx.op = inputs[0]
+        ctx.op.save(ctx, inputs[2:], output)
+
+    backward = staticmethod(_Eager.backward)
+    jvp = staticmethod(_Eager.jvp)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, op: Operator, kernel: _Kernel, *inputs: Any) -> Any:
+        return op.vmap(info, in_dims[2:], *inputs)

@@ -40,11 +40,15 @@ class _Eigh(Operator):
         return a.new_empty(a.shape[:-1]), vectors
 
     def keep(self, inputs: tuple[Any, ...], outputs: Pair) -> tuple[Tensor, ...]:
-        return outputs
+        return outputs if inputs[1] else inputs[:1]
+
+    def _decomposition(self, kept: Any) -> Pair:
+        """A program that was traced with no gradient in sight asked for no vectors."""
+        return (kept[0], kept[1]) if len(kept) == 2 else self.call(kept[0], True)
 
     def backward(self, kept: Any, grads: Any, needed: Any) -> tuple[Tensor | None, ...]:
-        (values, vectors), (of_values, of_vectors) = kept, grads
-        if of_vectors is None:  # then it is finite for repeated eigenvalues too
+        (values, vectors), (of_values, of_vectors) = self._decomposition(kept), grads
+        if of_vectors is None or len(kept) == 1:  # then it is finite for repeated eigenvalues too
             return ((vectors * of_values.unsqueeze(-2)) @ vectors.mT,)
         turn = vectors.mT @ of_vectors
         inner = _over_gaps((turn - turn.mT) / 2, values)
@@ -53,9 +57,10 @@ class _Eigh(Operator):
         return (vectors @ inner @ vectors.mT,)
 
     def jvp(self, kept: Any, tangents: Any) -> tuple[Tensor, Tensor | None]:
-        values, vectors = kept
+        values, vectors = self._decomposition(kept)
         inner = vectors.mT @ tangents[0] @ vectors
-        return inner.diagonal(0, -2, -1).clone(), vectors @ _over_gaps(inner, values)
+        of_vectors = vectors @ _over_gaps(inner, values) if len(kept) == 2 else inner[..., :0]
+        return inner.diagonal(0, -2, -1).clone(), of_vectors
 
 
 def _lower_half(matrix: Tensor) -> Tensor:

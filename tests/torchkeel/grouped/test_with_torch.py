@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from grouped_cases import FORMS, MM
+from modes import each_mode
 from streams import capture, delayed_side_stream
 from tensors import LAYOUTS, dtype_id
 
@@ -39,17 +40,27 @@ def test_one_graph_serves_changing_sizes(any_device, form):
         torch.testing.assert_close(found, expected)
 
 
-def test_transforms_under_compile(any_device):
-    x, w, offs = MM.inputs([3, 9], any_device)
+@each_form
+@each_mode
+def test_every_mode_of_torch(any_device, form, mode):
+    left, right, offs = form.inputs([3, 0, 9], any_device, torch.float64, spare=1, k=3, n=2)
+    # The product is linear in `left`, so this matrix stands for it in torch's own ops.
+    matrix = torch.autograd.functional.jacobian(lambda a: form.reference(a, right, offs), left)
+    mode(
+        lambda a: form.op(a, right, offs=offs), lambda a: torch.tensordot(matrix, a, a.dim()), left
+    )
 
-    def both(x):
-        def product(x):
-            return MM.op(x, w, offs=offs)
 
-        return torch.func.jvp(product, (x,), (x,)), torch.func.grad(lambda x: product(x).sum())(x)
+@each_form
+def test_one_tensor_as_both_operands(any_device, form):
+    left, _, offs = form.inputs([2, 1], any_device, torch.float64, b=3, k=3, n=3)
 
-    torch.compiler.reset()
-    torch.testing.assert_close(torch.compile(both, backend="aot_eager")(x), both(x))
+    def product(a, function):
+        return function(a, a.expand(2, *a.shape) if "g" in form.letters[1] else a, offs)
+
+    left.requires_grad_()
+    results = product(left, form), product(left, form.reference)
+    torch.testing.assert_close(*((out, *torch.autograd.grad(out, left, out)) for out in results))
 
 
 @each_form
