@@ -54,7 +54,7 @@ const Tensor& checked_square(const Call& call, const Tensor& a) {
              ": A must be batches of square matrices, but they are ", a.size(rank - 2), " by ",
              a.size(rank - 1), " matrices.");
   const ScalarType type = a.scalar_type();
-  KEEL_CHECK(type == ScalarType::Float || type == ScalarType::Double, call.op(),
+  KEEL_CHECK(type == ScalarType::Float || type == ScalarType::Double, keel::kUnsupported, call.op(),
              ": A must be float32, float64 or complex, found ", describe(type),
              ". Convert it with .float().");
   return a;
@@ -150,8 +150,10 @@ Pair cholesky(const Tensor& a, int64_t check) {
 }
 
 Pair solve(const Tensor& a, const Tensor& b, int64_t check) {
-  const Job job(check == kChecked ? "linalg.solve" : "linalg.solve_ex", a);
-  job.call.check_alike("B", b);
+  // Before the job, which selects A's device: a B on a GPU brings an A on the CPU to that backend.
+  const char* op = check == kChecked ? "linalg.solve" : "linalg.solve_ex";
+  Call(op, "A", a).check_alike("B", b);
+  const Job job(op, a);
   KEEL_CHECK(
       b.dim() == a.dim() && b.sizes().slice(0, b.dim() - 1).equals(job.shaped({job.problem.n})),
       job.call.op(), ": B must have A's batch shape and rows, found ", describe(b.sizes()),

@@ -4,8 +4,8 @@ float32 and float64 matrices up to 32 by 32 on the CPU, and up to 64 by 64 on a 
 torchkeel's kernels. Larger ones go to cuSOLVER on CUDA, and to torch.linalg on the CPU. Complex
 input goes to torch.linalg. The kernels' library is loaded by the first call that needs it.
 
-Every function raises `RuntimeError` for a bad shape, dtype or device, and `UnsupportedError` if
-this build has no kernel for the device or its library can't be loaded.
+Every function raises `RuntimeError` for a bad shape or device. It raises `UnsupportedError` for any
+other dtype, or if this build has no kernel for the device or its library can't be loaded.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from . import _dispatch
 from ._linalg.arguments import goes_to_torch, lower_triangle, matrices, solve_any, write
+from ._linalg.not_finite import for_cholesky, for_eigh
 from ._linalg.operator import CHECKED, CHECKED_EX, UNCHECKED
 from ._linalg.ops import CHOLESKY, EIGH
 
@@ -39,6 +40,7 @@ def eigh(A: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None) -> 
     """
     A = matrices("eigh", "A", A)
     if goes_to_torch("eigh", A):
+        A = for_eigh(A, lower_triangle("eigh", A, UPLO), True)
         return torch.linalg.eigh(A, UPLO, out=out)
     results = EIGH.call(lower_triangle("eigh", A, UPLO), True)
     return _TUPLES.linalg_eigh(results if out is None else write("eigh", results, out))
@@ -48,6 +50,7 @@ def eigvalsh(A: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor
     """The eigenvalues of `eigh`. The vectors are found only if a derivative may need them."""
     A = matrices("eigvalsh", "A", A)
     if goes_to_torch("eigvalsh", A):
+        A = for_eigh(A, lower_triangle("eigvalsh", A, UPLO), False)
         values: Tensor = torch.linalg.eigvalsh(A, UPLO, out=out)
         return values
     derived = (A.requires_grad and torch.is_grad_enabled()) or _dispatch.is_transformed()
@@ -69,11 +72,12 @@ def cholesky(A: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Te
         A: `[*, n, n]`. Only the triangle that the result has is read.
 
     Raises:
-        torch.linalg.LinAlgError: a matrix is not positive-definite. The message says which.
+        torch.linalg.LinAlgError: a matrix is not finite and positive-definite. The message says
+            which.
     """
     A = matrices("cholesky", "A", A)
     if goes_to_torch("cholesky", A):
-        factor: Tensor = torch.linalg.cholesky(A, upper=upper, out=out)
+        factor: Tensor = torch.linalg.cholesky(for_cholesky(A, upper), upper=upper, out=out)
         return factor
     factor = _cholesky(A, upper, CHECKED)[0]
     return factor if out is None else write("cholesky", [factor], [out])[0]
@@ -94,6 +98,7 @@ def cholesky_ex(
     """
     A = matrices("cholesky_ex", "A", A)
     if goes_to_torch("cholesky_ex", A):
+        A = for_cholesky(A, upper)
         return torch.linalg.cholesky_ex(A, upper=upper, check_errors=check_errors, out=out)
     results = _cholesky(A, upper, CHECKED_EX if check_errors else UNCHECKED)
     return _TUPLES.linalg_cholesky_ex(

@@ -71,6 +71,14 @@ struct Eigh {
     }
   }
 
+  template <class Team>
+  TK_TEAM static bool needs_review(const Team&, const Problem&) {
+    return false;
+  }
+
+  template <class... Unused>
+  TK_TEAM static void review(const Unused&...) {}
+
  private:
   template <class Team, class Vec>
   TK_TEAM static auto highest_exponent(const Team& team, const EighCells<Vec>& m) {

@@ -36,7 +36,8 @@ struct EighProblem : Problem {
   void* vectors;  // null if they aren't wanted
 };
 
-// A = L L', from A's lower triangle. `info` is the order of the first minor that isn't positive.
+// A = L L', from A's lower triangle. `info` is the order of the first minor that isn't positive
+// and finite.
 struct CholeskyProblem : Problem {
   void* factor;
 };

@@ -7,11 +7,12 @@
 // device.
 #pragma once
 
-#include "common/linalg/team.h"
+#include "common/linalg/singular.h"
 
 namespace torchkeel::linalg {
 
-// The cells hold [A B], then one column of multipliers, then `info`.
+// The cells hold [A B], then one column of multipliers, then `info`. The first row has no
+// multiplier, and its cell says whether a pivot is tiny.
 struct Solve {
   using Problem = SolveProblem;
 
@@ -19,7 +20,7 @@ struct Solve {
   static constexpr int kMostSides = 32, kWidest = 88;
 
   TK_INLINE static int64_t parts(const Problem& p) {
-    const int64_t most = lesser(kMostSides, kWidest - p.n);
+    const int64_t most = lesser(kMostSides, p.n <= kLargestOnGpu ? kWidest - p.n : p.n);
     return p.sides <= most ? 1 : ceil_div(p.sides, most);
   }
   TK_INLINE static int sides_each(const Problem& p) {
@@ -55,6 +56,7 @@ struct Solve {
     const int n = p.n, end = width(p), pitch = pitch_of(end);
     auto* a = team.cells();
     eliminate(team, n, end, pitch);
+    find_tiny_pivots(team, n, pitch);
     TK_SHARE(team, j, n, end) a[(n - 1) * pitch + j] /= a[(n - 1) * pitch + n - 1];
     for (int k = n - 1; k > 0; --k) {
       team.sync();
@@ -80,13 +82,42 @@ struct Solve {
     if (team.rank() == 0 && part.first == 0) p.info[part.item] = lane[n * pitch + n];
   }
 
+  template <class Team>
+  TK_TEAM static bool needs_review(const Team& team, const Problem& p) {
+    return Team::any(team.cells()[p.n * pitch_of(width(p))] != 0);
+  }
+
+  template <class Team, class Lane>
+  TK_TEAM static void review(const Team& team, const Problem& p, int64_t task, Lane lane,
+                             bool was_stored, uint32_t* integers) {
+    const Part part(p, task);
+    const int n = p.n, notes = n * pitch_of(width(p));
+    const bool in_doubt = was_stored && part.first == 0 && lane[notes] != 0 && lane[notes + n] == 0;
+    check_exactly<false>(team, p, part.item, in_doubt, integers);
+  }
+
  private:
+  // No multiplier is above 1, so a pivot's terms are no larger than the entries above it.
+  template <class Team>
+  TK_TEAM static void find_tiny_pivots(const Team& team, int n, int pitch) {
+    using Vec = typename Team::Vec;
+    Vec *a = team.cells(), &found = a[n * pitch];
+    TK_SHARE(team, k, 1, n) {
+      Vec above{};
+      TK_UNROLL
+      for (int i = 0; i < k; ++i) above = greater(above, magnitude(a[i * pitch + k]));
+      const auto tiny = magnitude(a[k * pitch + k]) <= above * tiny_share<typename Team::Real>();
+      Team::set_where(tiny, found);
+    }
+  }
+
   template <class Team>
   TK_TEAM static void eliminate(const Team& team, int n, int end, int pitch) {
     using Vec = typename Team::Vec;
     using Ints = typename Team::Ints;
     Vec *a = team.cells(), *multipliers = a + n * pitch;
     Ints info{};
+    if (team.rank() == 0) multipliers[0] = Vec{};
     for (int k = 0; k < n; ++k) {
       const Vec displaced = a[k * pitch + k];
       Vec pivot = displaced;
@@ -110,7 +141,7 @@ struct Solve {
         const Vec top = Team::gather(a + j, row * pitch);
         Team::scatter(a + j, row * pitch, a[k * pitch + j]);
         a[k * pitch + j] = top;
-        subtract(top, multipliers, a + j, pitch, k + 1, n);
+        subtract<Team>(top, multipliers, a + j, pitch, k + 1, n);
       }
       team.sync();
     }

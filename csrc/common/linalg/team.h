@@ -10,11 +10,14 @@
 //   cells()                  its memory
 //   leads(), led_cells()     whether this thread does some team's serial work, and its memory
 //   sync(), sync_any(flag)   a barrier, and one that says whether any team's thread set `flag`
-//   sqrt, exponent, with_exponent, to_real, gather, scatter    lane by lane
-//   any, least, most, first_lane                               across the lanes
+//   sqrt, exponent, with_exponent, to_real, gather, scatter, set_where    lane by lane
+//   product(x, y)            x y, which a GPU may fuse with the sum that follows, and a CPU rounds
+//   any, least, most, first_lane                                          across the lanes
 //
-// An algorithm has `tasks` and `cells`, which size its work, and `load`, `compute` and `store`.
-// The first and last see one lane, as an array of numbers.
+// An algorithm has `tasks` and `cells`, which size its work, and `load`, `compute`, `store` and
+// `review`. All but `compute` see one lane, as an array of numbers. `review` may correct the `info`
+// of a task that `was_stored`, and has integers to work in, which may be the cells' own memory.
+// `needs_review` says whether it has anything to do in any lane.
 #pragma once
 
 #include "common/linalg/problem.h"
@@ -54,11 +57,11 @@ TK_TEAM Vec dot(const Vec* x, const Vec* y, int step, int begin, int end) {
 }
 
 // y[i * step] -= factor * x[i] for i from `begin` up to `end`.
-template <class Vec>
+template <class Team, class Vec>
 TK_TEAM void subtract(Vec factor, const Vec* __restrict__ x, Vec* __restrict__ y, int step,
                       int begin, int end) {
   TK_UNROLL
-  for (int i = begin; i < end; ++i) y[i * step] -= factor * x[i];
+  for (int i = begin; i < end; ++i) y[i * step] -= Team::product(factor, x[i]);
 }
 
 // Copies a matrix into the lane, from cell `origin` on. With kLower, only its lower triangle is

@@ -75,7 +75,8 @@ TK_TEAM void form_q(const Team& team, const EighCells<Vec>& m) {
     if (corner == 0) break;
     const Vec* v = m.a + (corner - 1) * pitch;
     TK_SHARE(team, j, corner, n) {
-      subtract(v[corner - 1] * dot(v, m.a + j, pitch, corner, n), v, m.a + j, pitch, corner, n);
+      subtract<Team>(v[corner - 1] * dot(v, m.a + j, pitch, corner, n), v, m.a + j, pitch, corner,
+                     n);
     }
     team.sync();
   }

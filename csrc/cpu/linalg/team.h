@@ -39,6 +39,16 @@ class VectorTeam {
   TK_INLINE static Vec to_real(Ints x) { return __builtin_convertvector(x, Vec); }
   TK_INLINE static Real first_lane(Vec x) { return x[0]; }
 
+  // Rounded as torch's LAPACK rounds it, so that a row which is a rounded multiple of another
+  // cancels. The empty statement keeps the compiler from fusing it.
+  TK_INLINE static Vec product(Vec x, Vec y) {
+    Vec rounded = x * y;
+#if defined(__FMA__)
+    asm("" : "+v"(rounded));
+#endif
+    return rounded;
+  }
+
   TK_INLINE static Vec sqrt(Vec x) {
     constexpr bool kSingle = sizeof(Real) == 4;
 #if defined(__AVX512F__)
@@ -62,6 +72,8 @@ class VectorTeam {
   TK_INLINE static void scatter(Vec* cells, Ints index, Vec value) {
     for (int i = 0; i < kLanes; ++i) cells[index[i]][i] = value[i];
   }
+
+  TK_INLINE static void set_where(Ints mask, Vec& cell) { cell = mask ? Vec{} + 1 : cell; }
 
   TK_INLINE static bool any(Ints mask) {
     typename Simd<Isa, T>::Int all = 0;

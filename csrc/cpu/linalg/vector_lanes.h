@@ -11,6 +11,15 @@
 namespace torchkeel::cpu {
 
 template <class Algorithm, class Team>
+[[gnu::noinline]] void review_lanes(Team team, const typename Algorithm::Problem& p, int64_t first,
+                                    int count) {
+  uint32_t integers[linalg::kLargestOnCpu * linalg::pitch_of(linalg::kLargestOnCpu)];
+  for (int i = 0; i < count; ++i) {
+    Algorithm::review(team, p, first + i, team.lane(i), true, integers);
+  }
+}
+
+template <class Algorithm, class Team>
 void run_lanes(const typename Algorithm::Problem& problem, int64_t first, int count,
                char* scratch) {
   const auto p = problem;  // a copy, which no store to the cells can be thought to change
@@ -19,6 +28,7 @@ void run_lanes(const typename Algorithm::Problem& problem, int64_t first, int co
   for (int i = 0; i < count; ++i) Algorithm::load(team, p, first + i, team.lane(i));
   Algorithm::compute(team, p);
   for (int i = 0; i < count; ++i) Algorithm::store(team, p, first + i, team.lane(i));
+  if (Algorithm::needs_review(team, p)) review_lanes<Algorithm>(team, problem, first, count);
 }
 
 template <class Isa, class T>

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/linalg/large.h"
+#include "cuda/linalg/subnormal_pivots.cuh"
 #include "cuda/linalg/vendor.h"
 #include "gpu/linalg/conditioning.cuh"
 #include "gpu/linalg/large_eigh.cuh"
@@ -71,13 +72,37 @@ T** pointers_to(T* first, int64_t batch, int64_t stride, const Context& context)
   return pointers;
 }
 
+// This and the eigensolver itself open with: handle, options, job, triangle, n, A's type, A, its
+// pitch, the values' type, the values, and the type to compute in.
+inline constexpr Vendor<Handle, Handle, int, int, int64_t, cudaDataType, void*, int64_t,
+                        cudaDataType, void*, cudaDataType, size_t*, size_t*, int64_t>
+    kMeasureEigh{"cusolverDnXsyevBatched_bufferSize"};
+
+// The largest order that the eigensolver takes differs between its releases, so this asks it.
+template <class T>
+void check_order(const linalg::EighProblem& p, const Context& context) {
+  const HandleLease solver(HandleLease::kSolver, context);
+  auto takes = [&](int64_t n) {
+    constexpr cudaDataType type = kDataType<T>;
+    size_t bytes = 0, host_bytes = 0;
+    return n * n <= INT_MAX &&
+           kMeasureEigh.status(solver.handle(), solver.options(), p.vectors != nullptr,
+                               kLowerTriangle, n, type, p.values, n, type, p.values, type, &bytes,
+                               &host_bytes, 1) != kInvalidValue;
+  };
+  if (takes(p.n)) return;
+  int64_t largest = linalg::kLargestOnGpu;
+  for (int64_t refused = p.n; refused - largest > 1;) {
+    const int64_t middle = (largest + refused) / 2;
+    (takes(middle) ? largest : refused) = middle;
+  }
+  keel::fail(keel::kUnsupported, p.vectors ? "linalg.eigh" : "linalg.eigvalsh",
+             ": this torch's cuSOLVER takes matrices up to ", largest, " by ", largest, ", found ",
+             p.n, " by ", p.n, ". Move A to the CPU.");
+}
+
 template <class T>
 void eigh_in_place(const linalg::EighProblem& p, T* a, T* found, const Context& context) {
-  // Both functions open with: handle, options, job, triangle, n, A's type, A, its pitch, the
-  // values' type, the values, and the type to compute in.
-  constexpr Vendor<Handle, Handle, int, int, int64_t, cudaDataType, T*, int64_t, cudaDataType, T*,
-                   cudaDataType, size_t*, size_t*, int64_t>
-      measure{"cusolverDnXsyevBatched_bufferSize"};
   constexpr Vendor<Handle, Handle, int, int, int64_t, cudaDataType, T*, int64_t, cudaDataType, T*,
                    cudaDataType, void*, size_t, void*, size_t, int*, int64_t>
       decompose{"cusolverDnXsyevBatched"};
@@ -90,8 +115,8 @@ void eigh_in_place(const linalg::EighProblem& p, T* a, T* found, const Context& 
     const int64_t count = lesser(piece, p.batch - first);
     T *matrices = a + first * n * n, *values = found + first * n;
     size_t bytes = 0, host_bytes = 0;
-    measure(solver.handle(), solver.options(), job, kLowerTriangle, n, type, matrices, n, type,
-            values, type, &bytes, &host_bytes, count);
+    kMeasureEigh(solver.handle(), solver.options(), job, kLowerTriangle, n, type, matrices, n, type,
+                 values, type, &bytes, &host_bytes, count);
     std::vector<char> host(host_bytes);
     decompose(solver.handle(), solver.options(), job, kLowerTriangle, n, type, matrices, n, type,
               values, type, workspace.zeroed(bytes), bytes, host.data(), host_bytes, p.info + first,
@@ -198,14 +223,13 @@ void solve_each(const linalg::SolveProblem& p, T* a, const Context& context) {
 
 template <class T>
 void LargeLinalg<T>::run(const linalg::EighProblem& p, const gpu::Context& context) {
-  large::check_entries(p.n, p.n);
+  large::check_order<T>(p, context);
   const int64_t entries = p.n * p.n;
   T* a = p.vectors ? static_cast<T*>(p.vectors) : context.allocator.get<T>(p.batch * entries);
   T* found = context.allocator.get<T>(p.batch * p.n);
   int *exponents = context.allocator.get<int>(p.batch * (p.n + 1)), *places = exponents + p.batch;
   large::copy(p, p.a, a, p.n, /*lower=*/true, context);
-  gpu::condition_kernel<<<p.batch, 1024, 0, context.stream>>>(a, p.n, exponents);
-  gpu::check_launch();
+  gpu::launch_kernel(gpu::condition_kernel<T>, p.batch, 1024, 0, context, a, p.n, exponents);
   large::clear(p.info, p.batch * sizeof(*p.info), context);
   large::eigh_in_place(p, a, found, context);
   gpu::for_each(p.batch * p.n, context, gpu::RestoreValue<T>{p, found, exponents, places});
@@ -233,6 +257,7 @@ void LargeLinalg<T>::run(const linalg::SolveProblem& p, const gpu::Context& cont
   large::copy(p, p.b, static_cast<T*>(p.x), p.sides, /*lower=*/false, context);
   large::clear(p.info, p.batch * sizeof(*p.info), context);
   (large::suits_batched_lu(p) ? large::solve_batched<T> : large::solve_each<T>)(p, a, context);
+  mend_subnormal_pivots(p, a, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -13,6 +13,7 @@ using VendorHandle = void*;
 
 // The values of the vendor's enumerations.
 inline constexpr int kLowerTriangle = 0, kNotTransposed = 0, kTransposed = 1;
+inline constexpr int kInvalidValue = 3;  // a status of cuSOLVER
 
 // Finds a function by its name, and loads its library if torch has not.
 void* find_vendor_function(const char* name);
@@ -24,9 +25,12 @@ template <class... Parameters>
 struct Vendor {
   const char* name;
 
+  int status(Parameters... arguments) const {
+    return reinterpret_cast<int (*)(Parameters...)>(find_vendor_function(name))(arguments...);
+  }
+
   void operator()(Parameters... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Parameters...)>(find_vendor_function(name));
-    check_vendor_status(function(arguments...), name);
+    check_vendor_status(status(arguments...), name);
   }
 };
 

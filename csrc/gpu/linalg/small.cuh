@@ -25,6 +25,8 @@ __global__ void __launch_bounds__(kThreads)
   Algorithm::compute(team, p);
   team.sync();
   if (task < tasks) Algorithm::store(team, p, task, team.cells());
+  Algorithm::review(team, p, lesser(task, tasks - 1), team.cells(), task < tasks,
+                    reinterpret_cast<uint32_t*>(team.cells()));
 }
 
 template <class Algorithm, class T, int kThreads>

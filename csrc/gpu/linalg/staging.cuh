@@ -58,7 +58,8 @@ struct PointAt {
   __device__ void operator()(int64_t item) const { pointers[item] = first + item * stride; }
 };
 
-// For each item: a factor with NaN on its diagonal has failed there, whatever the solver said.
+// For each item: a factor with NaN or infinity on its diagonal has failed there, whatever the
+// solver said.
 template <class T>
 struct CheckDiagonal {
   const T* factors;
@@ -68,7 +69,8 @@ struct CheckDiagonal {
   __device__ void operator()(int64_t item) const {
     int32_t code = info[item];
     for (int64_t j = (code > 0 ? code : n) - 1; j >= 0; --j) {
-      if (!(factors[item * n * n + j * (n + 1)] > 0)) code = j + 1;
+      const T root = factors[item * n * n + j * (n + 1)];
+      if (!(root > 0 && root - root == 0)) code = j + 1;
     }
     info[item] = code;
   }

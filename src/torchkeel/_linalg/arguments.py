@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _dispatch
+from .._native import UnsupportedError
 from .operator import Pair
 from .ops import SOLVE
 
@@ -18,6 +19,10 @@ def matrices(op: str, name: str, value: Tensor) -> Tensor:
     """`value` as a kernel should see it: under autocast, 16-bit input becomes float32."""
     if not isinstance(value, Tensor):
         raise TypeError(f"linalg.{op}: {name} must be a tensor, found {type(value).__name__}.")
+    if value.is_nested:
+        raise UnsupportedError(
+            f"linalg.{op}: {name} is a nested tensor. Call it on each of {name}.unbind()."
+        )
     if value.dtype in _KERNEL_DTYPES or not value.is_floating_point():
         return value
     return value.float() if _dispatch.autocasts(value) else value
@@ -38,7 +43,7 @@ def goes_to_torch(op: str, a: Tensor) -> bool:
         return a.is_cpu and shape[-1] > LARGEST_ON_CPU
     if a.is_complex():
         return True
-    raise RuntimeError(
+    raise UnsupportedError(
         f"linalg.{op}: A must be float32, float64 or complex, found {a.dtype}. "
         "Convert it with .float()."
     )
@@ -92,6 +97,12 @@ def _solve_broadcast(a: Tensor, b: Tensor, check: int) -> Pair:
     return x.reshape(moved.shape).movedim(behind_rows, shared), info
 
 
+def _share_storage(a: Tensor, b: Tensor) -> bool:
+    if torch.compiler.is_compiling() or _dispatch.is_transformed() or a.is_meta:
+        return False
+    return a.untyped_storage() is b.untyped_storage()
+
+
 def write(op: str, results: Sequence[Tensor], out: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Copies each result into its tensor of `out`, which is resized to fit."""
     if isinstance(out, Tensor) or len(out) != len(results):
@@ -109,4 +120,7 @@ def write(op: str, results: Sequence[Tensor], out: Sequence[Tensor]) -> tuple[Te
             )
     for result, target in zip(results, out, strict=True):
         (target if target.shape == result.shape else target.resize_(result.shape)).copy_(result)
+    # Views of one buffer may interleave, so only the values can tell whether they overlap.
+    if len(out) == 2 and _share_storage(*out) and not torch.equal(out[0], results[0]):
+        raise RuntimeError(f"linalg.{op}: the tensors of out overlap. Give each its own memory.")
     return tuple(out)

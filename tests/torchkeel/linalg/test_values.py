@@ -39,6 +39,45 @@ def test_random_matrices(device, dtype):
         check_all(definite[0])
 
 
+def residuals(module, general, definite, b):
+    """The norm, over the batch, of what each of the ops' defining equations misses by."""
+    symmetric = general + general.mT
+    results = *module.eigh(symmetric), module.cholesky(definite), module.solve(general, b)
+    general, symmetric, definite, b, values, vectors, factor, x = (
+        tensor.double() for tensor in (general, symmetric, definite, b, *results)
+    )
+    misses = {
+        "eigenpairs": symmetric @ vectors - vectors * values.unsqueeze(-2),
+        "orthogonality": vectors.mT @ vectors - torch.eye(b.shape[-2], device=b.device),
+        "cholesky": factor @ factor.mT - definite,
+        "solve": (general @ x - b) / x.norm(dim=-2, keepdim=True),
+    }
+    return {name: float(miss.norm()) for name, miss in misses.items()}
+
+
+@each_dtype
+def test_the_errors_are_those_of_torch(device, dtype):
+    for n in orders(device)[1:]:
+        general, b = (torch.randn(37, n, k, dtype=dtype) for k in (n, 3))
+        inputs = general, positive(37, n=n, dtype=dtype), b
+        torchs = residuals(torch.linalg, *inputs)
+        for name, ours in residuals(linalg, *(tensor.to(device) for tensor in inputs)).items():
+            assert ours <= 3 * torchs[name], (name, n)
+
+
+@each_dtype
+def test_a_subnormal_pivot(any_device, dtype):
+    small = torch.finfo(dtype).tiny / 128
+    for n, batch in [(4, 3), (96, 1), (96, 3)]:
+        a = torch.eye(n, dtype=dtype, device=any_device).repeat(batch, 1, 1)
+        a[-1, 2, 2] = small
+        expected = torch.randint(-9, 10, (batch, n, 40), dtype=dtype, device=any_device)
+        x, info = linalg.solve_ex(a, a.diagonal(0, 1, 2).unsqueeze(-1) * expected)
+        assert not info.any()
+        assert torch.equal(x, expected)
+        check_cholesky(a, linalg.cholesky(a))
+
+
 def hard_spectra(n, dtype):
     limits, ramp = torch.finfo(dtype), torch.linspace(0, 1, n, dtype=torch.float64)
     noise = torch.randn(n, n, dtype=torch.float64)

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 from linalg_cases import USES, each_use, largest, positive
+from modes import each_mode
 from streams import capture, delayed_side_stream
 from torchkeel import linalg
 
@@ -55,28 +55,38 @@ def test_a_compiled_call_raises_what_an_eager_one_does(any_device):
         compiled(linalg.cholesky, fullgraph=True)(-positive(2, n=3, device=any_device))
 
 
-def test_forward_mode_through_a_compiled_call(any_device):
-    a = positive(n=3, device=any_device)
+@pytest.mark.parametrize("name", ["eigvalsh", "cholesky", "solve_ex"])
+@each_mode
+def test_every_mode_of_torch(any_device, name, mode):
+    def function(module, a):
+        return USES[name](module, (a + a.mT) / 2)
 
-    def tangent(module, a):
-        with forward_ad.dual_level():
-            return forward_ad.unpack_dual(module.cholesky(forward_ad.make_dual(a, a))).tangent
-
-    torch.testing.assert_close(compiled(partial(tangent, linalg))(a), tangent(torch.linalg, a))
+    a = positive(2, n=3, device=any_device)
+    mode(partial(function, linalg), partial(function, torch.linalg), a)
 
 
-# Once the call has left the graph, dynamo tries the functions that it calls, and says so.
-@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
-def test_torch_func_inside_a_compiled_function(any_device):
-    a = positive(n=3, device=any_device)
-    found = compiled(torch.func.grad(lambda a: linalg.eigvalsh(a).square().sum()))(a)
-    torch.testing.assert_close(found, 2 * a)
+@pytest.mark.parametrize("name", ["eigvalsh", "cholesky"])
+@pytest.mark.parametrize(
+    "transform", [partial(compiled, fullgraph=True), torch.vmap], ids=["compile", "vmap"]
+)
+def test_a_traced_matrix_that_goes_to_torch_is_checked_too(name, transform):
+    def function(a):
+        return linalg.eigvalsh(a) if name == "eigvalsh" else linalg.cholesky_ex(a).info
+
+    a, traced = positive(2, n=33), transform(function)
+    torch.testing.assert_close(traced(a), function(a))
+    a[1, 5, 5] = torch.inf
+    if name == "cholesky":
+        assert traced(a).tolist() == [0, 6]
+    else:
+        with pytest.raises(torch.linalg.LinAlgError, match=r"element 1.* NaN or infinity"):
+            traced(a)
 
 
 @each_use
 def test_the_meta_device_gives_shapes(use):
-    a = positive(2, n=3)
-    assert use(linalg, a.to("meta")).shape == use(linalg, a).shape
+    for a in (positive(2, n=3), positive(2, n=3).to(torch.complex128)):
+        assert use(linalg, a.to("meta")).shape == use(linalg, a).shape
 
 
 @pytest.mark.parametrize("name", [name for name in USES if name != "eigh"])
