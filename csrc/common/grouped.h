@@ -32,6 +32,12 @@ struct Gemm {
     return {a.from(i, 0, element_size), b.from(0, j, element_size), c.from(i, j, element_size),
             lesser(rows, m - i),        lesser(cols, n - j),        k};
   }
+
+  // The part of the sum that has at most `count` terms, from `first` on.
+  TK_INLINE Gemm terms(int64_t first, int64_t count, int element_size) const {
+    return {a.from(0, first, element_size), b.from(first, 0, element_size), c, m, n,
+            lesser(count, k - first)};
+  }
 };
 
 struct GroupedProblem {
@@ -60,7 +66,8 @@ struct GroupedProblem {
   // Where m is ragged, the rows past the last offset are one more group, whose sum has no terms.
   TK_INLINE int64_t parts() const { return groups + (ragged == Ragged::kM); }
 
-  // Offsets are clamped, so no value in them can lead outside a tensor.
+  // Offsets are clamped, so no value in them can lead outside a tensor. What a bad one touches is
+  // then overwritten with NaN; see gpu/grouped/bad_offsets.cuh.
   TK_INLINE int64_t first_row(int64_t g) const {
     return g == 0 ? 0 : clamped(ends[g - 1], 0, rows());
   }

@@ -49,13 +49,16 @@ Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b
            const Tensor& offs) {
   require_family(call, "grouped_gemm");
   const bool ragged_m = ragged == Ragged::kM, batched = a.dims.batch != kAbsent;
+  // A type that no kernel takes is the cause, and not that the two differ.
+  const DType dtype = dtype_of(call, a.name, a.tensor);
+  dtype_of(call, b.name, b.tensor);
   call.check_alike(b.name, b.tensor);
   check_index_tensor(call, "offs", offs, 1, "[groups]");
   check_match(call, "the batch size", a, a.dims.batch, b, b.dims.batch);
   check_match(call, ragged_m ? "k" : "the number of rows", a, a.dims.col, b, b.dims.row);
   if (ragged_m) check_match(call, "the number of groups", b, b.dims.group, {"offs", offs, {}}, 0);
 
-  GroupedProblem p{dtype_of(call, a.name, a.tensor), ragged, as_indices(offs), offs.size(0)};
+  GroupedProblem p{dtype, ragged, as_indices(offs), offs.size(0)};
   p.batch = a.size(a.dims.batch);
   p.m = a.size(a.dims.row), p.n = b.size(b.dims.col), p.k = a.size(a.dims.col);
   const Launch launch(call);

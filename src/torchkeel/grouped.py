@@ -2,7 +2,8 @@
 
 `offs` holds each group's end row, as int32 or int64 on the data's device. Rows past the last offset
 give zeros, in outputs and in gradients, and so do empty groups. The three ops are each other's
-gradients, so they can be differentiated to any order.
+gradients, so they can be differentiated to any order. An offset that is out of order or range
+raises on the CPU, and on a GPU gives NaN for all that it touches.
 """
 
 from torch import Tensor
@@ -23,7 +24,7 @@ def grouped_mm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:
 
     Raises:
         RuntimeError: shapes, dtypes or devices disagree, or offsets on the CPU are out of order.
-        UnsupportedError: this build has no kernel for the device.
+        UnsupportedError: this build has no kernel for the device or the dtype.
     """
     return MM(x, w, offs)
 

@@ -34,13 +34,19 @@ class Form:
         offs = torch.tensor(list(itertools.accumulate(sizes)), dtype=torch.int32, device=device)
         return left, right, offs
 
-    def reference(self, left, right, offs):
-        """The definition, group by group, in float64. It can be differentiated."""
+    def long_sum(self, terms, device, dtype, width=32):
+        """Inputs whose last group has sums of `terms`, after a group that is short or empty."""
+        if self.letters[2][0] == "g":
+            return self.inputs([8, terms], device, dtype, b=1, k=width, n=width)
+        return self.inputs([0, width], device, dtype, b=1, k=terms, n=width)
+
+    def reference(self, left, right, offs, dtype=torch.float64):
+        """The definition, as torch's own product for each group. It can be differentiated."""
         words = self.letters
         extent = dict(zip(words[0] + words[1], left.shape + right.shape, strict=True))
         extent["g"] = len(offs)
-        out = left.new_zeros([extent[letter] for letter in words[2]], dtype=torch.float64)
-        left, right = left.double(), right.double()
+        out = left.new_zeros([extent[letter] for letter in words[2]], dtype=dtype)
+        left, right = left.to(dtype), right.to(dtype)
         for g, (start, end) in enumerate(itertools.pairwise([0, *offs.tolist()])):
             part = {"r": slice(start, end), "g": g}
             at = [tuple(part.get(letter, slice(None)) for letter in word) for word in words]
@@ -59,6 +65,24 @@ class Form:
         assert (found.dtype, found.device) == (left.dtype, left.device)
         assert_rounded(found, expected, scale)
         return found
+
+    def check_exactly(self, left, right, offs):
+        """Makes each entry 1 or -1. Every sum is then exact, and one term lost changes it."""
+        for tensor in (left, right):
+            tensor.copy_(torch.where(tensor < 0, -1, 1))
+        expected = self.reference(left, right, offs, torch.float32).to(left.dtype)
+        poison(expected)
+        assert torch.equal(self(left, right, offs), expected)
+
+    def errors(self, left, right, offs):
+        """The norms of our error and of torch's in the same type, each over that of the result."""
+        # Products of these coarse parts sum exactly, so the reference is finer than float64.
+        coarse = [(tensor.double() * 1024).round() / 1024 for tensor in (left, right)]
+        exact = self.reference(*coarse, offs)
+        rest = self.reference(left - coarse[0], right, offs)
+        rest += self.reference(coarse[0], right - coarse[1], offs)
+        results = self(left, right, offs), self.reference(left, right, offs, left.dtype)
+        return [float((result - exact - rest).norm() / exact.norm()) for result in results]
 
 
 def assert_rounded(found, expected, scale):

@@ -9,6 +9,10 @@
 
 namespace torchkeel::cpu {
 
+// The instructions add each pair of terms to a running sum, whose error grows with its length. So
+// after this many passes it is moved to a total, and starts again.
+inline constexpr int64_t kPassesInRun = 16;
+
 template <class Isa, class T>
 void pair_block(const Gemm& g, BlockScratch& scratch) {
   bf16* const packed_a = reinterpret_cast<bf16*>(scratch.a);
@@ -23,6 +27,8 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
 
   for (int64_t k = 0; k < g.k; k += pass) {
     const int64_t depth = lesser(pass, g.k - k), panel = pairs::panel_size(depth);
+    const int64_t run = k / pass / kPassesInRun, place = k / pass % kPassesInRun;
+    const bool is_last = k + depth == g.k;
     const T* b = static_cast<const T*>(g.b.data) + k * g.b.row;
     auto strip = [&](int64_t i) {
       return static_cast<const T*>(g.a.data) + i * g.a.row + k * g.a.col;
@@ -62,18 +68,23 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
         pairs::pack<pairs::Side::kA>(packed_a, a + direct, g.a.row, g.a.col, rows, rest);
 
       Fetcher ahead = fetcher(i + 32);
-      if (k + depth == g.k) fetch_results<Isa, T>(g.c, i, rows, g.n);
+      if (is_last) fetch_results<Isa, T>(g.c, i, rows, g.n);
       float* sums = reinterpret_cast<float*>(scratch.c) + (pass < g.k ? i * width : 0);
       for (int64_t j = 0; j < g.n; j += 32) {
         const bf16* columns = packed_b + j / 16 * panel;
-        pairs::Product product(sums + j, width, k > 0, rows, g.n - j);
+        pairs::Product product(sums + j, width, place > 0, rows, g.n - j);
         product.add_terms<true>({a, 16 * g.a.row, g.a.row, 32}, {columns, panel}, direct, ahead,
                                 pace);
         product.add_terms<false>({packed_a, pairs::panel_size(rest)},
                                  {columns + 16 * direct, panel}, rest, ahead, pace);
         product.finish(sums + j, width);
       }
-      if (k + depth == g.k) store_sums<Isa, T>(g.c, i, sums, width, rows, g.n);
+      if (is_last ? run > 0 : place == kPassesInRun - 1) {
+        float* const totals = sums + kBlockRows * kBlockCols;
+        for (int64_t e = 0; e < rows * width; ++e) totals[e] = sums[e] + (run > 0 ? totals[e] : 0);
+        sums = totals;
+      }
+      if (is_last) store_sums<Isa, T>(g.c, i, sums, width, rows, g.n);
     }
   }
 }

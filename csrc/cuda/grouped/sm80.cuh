@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const bool has_work = row < g.m && col < g.n;
 
   float sums[4][8][4] = {};
-  P::run(g, [&](const T* a, const T* b) {
+  P::run(g, sums, [&](const T* a, const T* b) {
     if (!has_work) return;
 #pragma unroll
     for (int term = 0; term < 32; term += 16) {
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, 5)
   const bool has_work = row < g.m;
 
   gpu::Pack<double, 2> sums[2][kCols / 8] = {};
-  P::run(g, [&](const double* a, const double* b) {
+  P::run(g, sums, [&](const double* a, const double* b) {
     if (!has_work) return;
 #pragma unroll
     for (int term = 0; term < 16; term += 4) {

@@ -4,6 +4,7 @@
 
 #include "cuda/ampere.cuh"
 #include "cuda/context.h"
+#include "gpu/grouped/long_sums.cuh"
 #include "gpu/grouped/tiles.cuh"
 
 namespace torchkeel::cuda::sm80 {
@@ -85,29 +86,35 @@ struct Pipeline {
     Grid::launch(kernel, p, kThreads, stages * kStageBytes, context);
   }
 
-  // Calls `multiply(slice of A, slice of B)` for each step along the depth of `g`.
-  template <class Multiply>
-  __device__ __forceinline__ static void run(const Gemm& g, Multiply multiply) {
+  // Calls `multiply(slice of A, slice of B)` for each step along the depth of `g`. That adds to
+  // the thread's `sums`.
+  template <class Sums, class Multiply>
+  __device__ __forceinline__ static void run(const Gemm& g, Sums& sums, Multiply multiply) {
     extern __shared__ __align__(16) char dynamic_shared[];
     T* const shared = reinterpret_cast<T*>(dynamic_shared);
     A a(g.a.data, A::kAlongDepth ? g.a.row : g.a.col, g.m);
     B b(g.b.data, B::kAlongDepth ? g.b.col : g.b.row, g.n);
-    auto fetch = [&](int stage, int64_t left) {
+    auto fetch = [&](int stage, int left) {
       if (left > 0) {
         a.fetch(shared + stage * kStageSize, lesser(left, kDepth));
         b.fetch(shared + stage * kStageSize + A::kSliceSize, lesser(left, kDepth));
       }
       commit_copies();
     };
+    auto add = [&](int terms) TK_INLINE_LAMBDA {
 #pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, g.k - stage * kDepth);
-    int stage = 0;
-    for (int64_t left = g.k; left > 0; left -= kDepth, stage = (stage + 1) % kStages) {
-      wait_copies<kStages - 2>();
-      __syncthreads();
-      fetch((stage + kStages - 1) % kStages, left - (kStages - 1) * kDepth);
-      multiply(shared + stage * kStageSize, shared + stage * kStageSize + A::kSliceSize);
-    }
+      for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, terms - stage * kDepth);
+      int stage = 0;
+      for (int left = terms; left > 0; left -= kDepth, stage = (stage + 1) % kStages) {
+        wait_copies<kStages - 2>();
+        __syncthreads();
+        fetch((stage + kStages - 1) % kStages, left - (kStages - 1) * kDepth);
+        multiply(shared + stage * kStageSize, shared + stage * kStageSize + A::kSliceSize);
+      }
+    };
+    using Real = Accumulator<T>;
+    constexpr int kRun = sizeof(T) == 2 ? gpu::kMatrixRun : gpu::kExactRun;
+    gpu::sum_in_runs<kRun, sizeof(Sums) / sizeof(Real)>(reinterpret_cast<Real*>(&sums), g.k, add);
   }
 };
 

@@ -14,6 +14,7 @@
 #include "cuda/context.h"
 #include "cuda/grouped/sm90_schedule.cuh"
 #include "cuda/hopper.cuh"
+#include "gpu/grouped/long_sums.cuh"
 #include "gpu/grouped/tiles.cuh"
 
 namespace torchkeel::cuda {
@@ -115,10 +116,10 @@ __device__ __forceinline__ void produce(const GroupedMaps& maps, const GroupedPr
   } while (tile.rows > 0);
 }
 
-template <class T, Layout kLayout, int kCols>
+// `sum(i)` is the thread's result at place i of its WarpgroupSums.
+template <class T, Layout kLayout, int kCols, class Sum>
 __device__ __forceinline__ void write_tile(const CUtensorMap& map, const Tile& tile, int cols,
-                                           const WarpgroupSums<T, kCols>& sums,
-                                           GroupedStorage<kCols>& shared, int warp) {
+                                           GroupedStorage<kCols>& shared, int warp, Sum sum) {
   const int row = tile.row + 16 * warp, rows = tile.rows - 16 * warp;
   if (rows <= 0) return;
   const bool leader = threadIdx.x % 32 == 0;
@@ -128,7 +129,10 @@ __device__ __forceinline__ void write_tile(const CUtensorMap& map, const Tile& t
     const int col = tile.col + 64 * j;
     if (leader) cute::tma_store_wait<1>();
     __syncwarp();
-    stage_sums<T>(buffer, sums.at + 32 * j);
+    float sums[32];
+#pragma unroll
+    for (int i = 0; i < 32; ++i) sums[i] = sum(32 * j + i);
+    stage_sums<T>(buffer, sums);
     cute::tma_store_fence();
     __syncwarp();
     if (!leader) continue;
@@ -153,22 +157,29 @@ __device__ __forceinline__ void consume(const CUtensorMap& c, int cols,
   auto release = [&](auto stage) TK_INLINE_LAMBDA {
     kPaired ? shared.ring.release_in_pair(stage) : shared.ring.release(stage);
   };
+  // Only wgmma writes these: were they ever set by hand, ptxas would serialise the wgmmas.
   WarpgroupSums<T, kCols> sums;
+  constexpr int kRun = gpu::kMatrixRun;
+  gpu::RunTotals<float, WarpgroupSums<T, kCols>::kCount> totals;
   while (true) {
     shared.ring.wait_filled(at);
     const Tile tile = read_for_warp(shared.tiles[at.stage]);
     if (tile.rows == 0) break;
+    auto write = [&](auto sum)
+                     TK_INLINE_LAMBDA { write_tile<T, kLayout>(c, tile, cols, shared, warp, sum); };
     if (tile.terms == 0 || tile.rows <= warp / 4 * 64) {
       for (int term = 0; term < greater(tile.terms, 1); term += kDepth, at.advance()) {
         shared.ring.wait_filled(at);
         release(at);
       }
-      // Sums of their own: were the others ever set by hand, ptxas would serialise their wgmmas.
-      write_tile<T, kLayout>(c, tile, cols, WarpgroupSums<T, kCols>{}, shared, warp);
-    } else {
+      write([](int) TK_INLINE_LAMBDA { return 0.f; });
+      continue;
+    }
+    for (int done = 0;; done += kRun) {
+      const int terms = lesser(tile.terms - done, int{kRun});
       auto previous = at;
       sums.fence();
-      for (int term = 0; term < tile.terms; term += kDepth, previous = at, at.advance()) {
+      for (int term = 0; term < terms; term += kDepth, previous = at, at.advance()) {
         shared.ring.wait_filled(at);
         const auto& stage = shared.stages[at.stage];
         cute::warpgroup_arrive();
@@ -180,7 +191,13 @@ __device__ __forceinline__ void consume(const CUtensorMap& c, int cols,
       cute::warpgroup_wait<0>();
       sums.fence();
       release(previous);
-      write_tile<T, kLayout>(c, tile, cols, sums, shared, warp);
+      if (done + terms == tile.terms) break;
+      totals.add(sums.at, done == 0);
+    }
+    if (tile.terms <= kRun) {
+      write([&](int i) TK_INLINE_LAMBDA { return sums.at[i]; });
+    } else {
+      write([&](int i) TK_INLINE_LAMBDA { return sums.at[i] + totals[i]; });
     }
   }
   cute::tma_store_wait<0>();
@@ -190,6 +207,7 @@ template <class T, Layout kLayout, int kCols, bool kPaired>
 __global__ void __launch_bounds__(kThreads, 1)
     grouped_kernel(const __grid_constant__ GroupedMaps maps,
                    const __grid_constant__ GroupedProblem p, unsigned long long* counter) {
+  gpu::admit_successor();  // which checks the offsets
   auto& shared = shared_storage<GroupedStorage<kCols>>();
   if (threadIdx.x == 0) {
     shared.ring.init(kConsumerWarps * (kPaired ? 2 : 1));

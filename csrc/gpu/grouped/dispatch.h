@@ -10,6 +10,8 @@ namespace torchkeel::gpu {
 
 template <class T>
 void grouped_portable(const GroupedProblem&, const Context&);
+template <class T>
+void mark_bad_offsets(const GroupedProblem&, const Context&);
 
 // Tuned tiles for 16-bit types are 128 wide. Below this, most of each would be padding.
 inline bool fills_tensor_cores(const GroupedProblem& p) {
@@ -21,8 +23,11 @@ template <class Tuned>
 void dispatch_grouped(const GroupedProblem& p, const Context& context, Tuned&& tuned) {
   with_dtype(p.dtype, [&](auto type) {
     using T = decltype(type);
-    if ((sizeof(T) > 2 || fills_tensor_cores(p)) && tuned(type)) return;
-    if constexpr (keel::receipt::has("grouped_gpu", kTypeName<T>)) grouped_portable<T>(p, context);
+    const bool launched = (sizeof(T) > 2 || fills_tensor_cores(p)) && tuned(type);
+    if constexpr (keel::receipt::has("grouped_gpu", kTypeName<T>)) {
+      if (!launched) grouped_portable<T>(p, context);
+      mark_bad_offsets<T>(p, context);
+    }
   });
 }
 

@@ -8,20 +8,28 @@
 #pragma once
 
 #include "gpu/convert.cuh"
+#include "gpu/grouped/bad_offsets.cuh"
+#include "gpu/grouped/long_sums.cuh"
 #include "gpu/grouped/tiles.cuh"
 
 namespace torchkeel::gpu {
 
+// How long a kernel's sums may be. With one slice no registers hold a next one, and with one run no
+// totals are set up.
+enum class Terms { kOneSlice, kOneRun, kAny };
+
 template <int kTileRows, int kTileCols, int kTileDepth, int kSquaresDown, int kSquaresAcross,
-          int kResidentBlocks, bool kOnlyOneSlice = false>
+          int kResidentBlocks, Terms kMostTerms = Terms::kAny>
 struct PortableShape {
   static constexpr int kRows = kTileRows, kCols = kTileCols, kDepth = kTileDepth;
   static constexpr int kResident = kResidentBlocks;  // on a multiprocessor, which caps registers
-  static constexpr bool kOneSlice = kOnlyOneSlice;   // so no registers hold a next one
+  static constexpr Terms kTerms = kMostTerms;
+  static constexpr bool kOneSlice = kTerms == Terms::kOneSlice;
   static constexpr int kDown = kSquaresDown, kAcross = kSquaresAcross;
   static constexpr int kThreadsAcross = kCols / 4 / kAcross;
   static constexpr int kThreads = kRows / 4 / kDown * kThreadsAcross;
   using Grid = TileGrid<kRows, kCols, 1>;
+  using InOneRun = PortableShape<kRows, kCols, kDepth, kDown, kAcross, kResident, Terms::kOneRun>;
 };
 
 // One operand's way into shared memory. Its lines are the rows of A, or the columns of B.
@@ -131,40 +139,47 @@ __global__ void TK_LAUNCH_BOUNDS(Shape::kThreads, Shape::kResident)
   const int y = threadIdx.x / 2 / kThreadsAcross * 2 + threadIdx.x % 2;
 
   Sums sums[kDown * 4][kAcross] = {};
-  a.fetch(lesser(g.k, kDepth));
-  b.fetch(lesser(g.k, kDepth));
-  for (int64_t left = g.k; left > 0; left -= kDepth) {
-    a.stage(shared_a);
-    b.stage(shared_b);
-    __syncthreads();
-    if (!Shape::kOneSlice && left > kDepth) {
-      a.fetch(lesser(left - kDepth, kDepth));
-      b.fetch(lesser(left - kDepth, kDepth));
-    }
-    const int depth = lesser(left, kDepth);
-    // A thin product skips the zeros past its depth. A wide one gains more from a longer run.
-    constexpr int kRun = kAcross > 1 ? kDepth : 8;
+  auto add = [&](int terms) TK_INLINE_LAMBDA {
+    a.fetch(lesser(terms, kDepth));
+    b.fetch(lesser(terms, kDepth));
+    for (int left = terms; left > 0; left -= kDepth) {
+      a.stage(shared_a);
+      b.stage(shared_b);
+      __syncthreads();
+      if (!Shape::kOneSlice && left > kDepth) {
+        a.fetch(lesser(left - kDepth, kDepth));
+        b.fetch(lesser(left - kDepth, kDepth));
+      }
+      const int depth = lesser(left, kDepth);
+      // A thin product skips the zeros past its depth. A wide one gains more from a longer run.
+      constexpr int kRun = kAcross > 1 ? kDepth : 8;
 #pragma unroll 1
-    for (int first = 0; first < (kRun == kDepth ? kDepth : depth); first += kRun) {
+      for (int first = 0; first < (kRun == kDepth ? kDepth : depth); first += kRun) {
 #pragma unroll
-      for (int k = 0; k < kRun; ++k) {
-        Sums row[kAcross];
+        for (int k = 0; k < kRun; ++k) {
+          Sums row[kAcross];
 #pragma unroll
-        for (int j = 0; j < kAcross; ++j)
-          row[j] = shared_b[first / 4 + k / 4].at[k % 4][x + j * kThreadsAcross];
+          for (int j = 0; j < kAcross; ++j)
+            row[j] = shared_b[first / 4 + k / 4].at[k % 4][x + j * kThreadsAcross];
 #pragma unroll
-        for (int down = 0; down < kDown; ++down) {
-          const Sums column = shared_a[first / 4 + k / 4].at[k % 4][y + down * kThreadsDown];
+          for (int down = 0; down < kDown; ++down) {
+            const Sums column = shared_a[first / 4 + k / 4].at[k % 4][y + down * kThreadsDown];
 #pragma unroll
-          for (int e = 0; e < 16 * kAcross; ++e) {
-            const int i = e / (4 * kAcross), j = e / 4 % kAcross;
-            sums[down * 4 + i][j].at[e % 4] += column.at[i] * row[j].at[e % 4];
+            for (int e = 0; e < 16 * kAcross; ++e) {
+              const int i = e / (4 * kAcross), j = e / 4 % kAcross;
+              sums[down * 4 + i][j].at[e % 4] += column.at[i] * row[j].at[e % 4];
+            }
           }
         }
       }
+      if constexpr (Shape::kOneSlice) break;
+      __syncthreads();
     }
-    if constexpr (Shape::kOneSlice) break;
-    __syncthreads();
+  };
+  if constexpr (Shape::kTerms != Terms::kAny) {
+    add(g.k);
+  } else {
+    sum_in_runs<kExactRun, 16 * kDown * kAcross>(reinterpret_cast<Accumulator<T>*>(sums), g.k, add);
   }
 
   using Quad = Pack<T, 4>;
@@ -197,7 +212,7 @@ template <class T>
 void grouped_portable(const GroupedProblem& p, const Context& context) {
   using Wide = std::conditional_t<sizeof(T) == 8, PortableShape<64, 64, 16, 2, 1, 3>,
                                   PortableShape<64, 128, 16, 2, 2, 3>>;
-  using Shallow = PortableShape<64, 128, 16, 2, 2, 5, true>;
+  using Shallow = PortableShape<64, 128, 16, 2, 2, 5, Terms::kOneSlice>;
   constexpr int kSmallResident = sizeof(T) == 8 ? 6 : 12;
   using Small = PortableShape<32, 32, 32, 1, 1, kSmallResident>;
   using Narrow = PortableShape<64, 16, 32, 1, 1, kSmallResident>;
@@ -219,6 +234,10 @@ void grouped_portable(const GroupedProblem& p, const Context& context) {
     };
     if constexpr (std::is_same_v<T, float> && decltype(layout)::value != Layout::kAcrossAcross) {
       if (wide <= lesser(small, narrow) && p.k <= Shallow::kDepth) return launch(Shallow{});
+      if (wide > lesser(small, narrow) && p.k <= kExactRun) {
+        return small <= narrow ? launch(typename Small::InOneRun{})
+                               : launch(typename Narrow::InOneRun{});
+      }
     }
     wide <= lesser(small, narrow) ? launch(Wide{})
     : small <= narrow             ? launch(Small{})

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/grouped.h"
-#include "gpu/launch.cuh"
+#include "gpu/early_launch.cuh"
 
 namespace torchkeel::gpu {
 
@@ -46,8 +46,8 @@ struct TileGrid {
     const int64_t outer = ragged_m ? ceil_div(p.m / kRows + p.parts(), kBand) : p.groups;
     constexpr int64_t kMostYZ = 65535;
     const int64_t z = ceil_div(outer, kMostYZ);
-    KEEL_CHECK(inner <= INT32_MAX && z <= kMostYZ, "torchkeel: this product needs ", inner, " by ",
-               outer, " thread blocks, more than a GPU can launch. Split the call.");
+    KEEL_CHECK(inner <= INT32_MAX && z <= kMostYZ, keel::kUnsupported, "this product needs ", inner,
+               " by ", outer, " thread blocks, more than a GPU can launch. Split the call.");
     const double written =
         double(p.m) * p.n * p.batch * (ragged_m ? 1 : p.groups) * size_of(p.dtype);
     launch_kernel(kernel, dim3(inner, ceil_div(outer, z), z), threads, shared_bytes, context, p,
@@ -57,6 +57,7 @@ struct TileGrid {
   // This block's tile. False if it has none.
   template <class T, Layout kLayout>
   __device__ __forceinline__ bool find(GroupedProblem p, Gemm& tile) const {
+    admit_successor();  // which checks the offsets
     constexpr bool kRaggedM = kLayout != Layout::kAcrossAcross;
     p.ragged = kRaggedM ? GroupedProblem::Ragged::kM : GroupedProblem::Ragged::kK;
     const uint32_t rows_across = kRaggedM ? kBand : row_tiles;

@@ -5,6 +5,7 @@
 // portable kernel's do.
 #pragma once
 
+#include "gpu/grouped/long_sums.cuh"
 #include "gpu/grouped/tiles.cuh"
 #include "rocm/context.h"
 #include "rocm/grouped/arguments.h"
@@ -49,15 +50,19 @@ __global__ void __launch_bounds__(kThreads, 2) ck_kernel(const GroupedProblem p,
 
   Gemm g;
   if (!grid.find<T, kLayout>(p, g)) return;
-  const GemmArguments tile(g, kAlongA, kAlongB);
   auto sums = Multiply::BlockGemm::MakeCBlockTile();
   ck::clear_tile(sums);
-  if (g.k > 0) {
+  for (int first = 0; first < g.k; first += gpu::kMatrixRun) {
+    if (first > 0) __syncthreads();
+    const Gemm run = g.terms(first, gpu::kMatrixRun, sizeof(T));
+    const GemmArguments part(run, kAlongA, kAlongB);
     // This form of the pipeline takes at least two slices. Past the end it is given zeros.
-    sums = Multiply{}(slices<Element, kAlongA>(tile.a), slices<Element, kAlongB>(tile.b),
-                      greater(ceil_div(int(g.k), kDepth), 2), shared);
+    const auto found =
+        Multiply{}(slices<Element, kAlongA>(part.a), slices<Element, kAlongB>(part.b),
+                   greater(ceil_div(int(run.k), kDepth), 2), shared);
+    ck::tile_elementwise_inout([](float& sum, float more) { sum += more; }, sums, found);
   }
-  store<Element, kSide, kSide>(tile.c, sums);
+  store<Element, kSide, kSide>(GemmArguments(g, kAlongA, kAlongB).c, sums);
 }
 
 }  // namespace grouped

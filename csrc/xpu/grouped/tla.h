@@ -9,6 +9,7 @@
 #include "xpu/grouped/main_loops.h"
 // SYCL-TLA has its own meanings for some of the words that these define.
 #include "gpu/convert.cuh"
+#include "gpu/grouped/long_sums.cuh"
 #include "gpu/grouped/tiles.cuh"
 #include "xpu/context.h"
 
@@ -43,12 +44,15 @@ __global__ void kernel(const GroupedProblem p, const Grid grid) {
   const typename Chosen::Mma mma;
   auto sums = cute::partition_fragment_C(mma, TileArea{});
   cute::clear(sums);
-  // A block load can't describe a matrix with no rows.
-  if (g.k > 0) {
+  auto add = [&](int terms) TK_INLINE_LAMBDA {
+    // A block load can't describe a matrix with no rows.
+    if (terms == 0) return;
     Chosen::run(
         {static_cast<const Element*>(g.a.data), a, static_cast<const Element*>(g.b.data), b},
-        cute::make_shape(rows, cols, int(g.k), 1), thread, sums);
-  }
+        cute::make_shape(rows, cols, terms, 1), thread, sums);
+    g = g.terms(terms, g.k, sizeof(T));
+  };
+  gpu::sum_in_runs<gpu::kMatrixRun, decltype(cute::size(sums))::value>(sums.data(), g.k, add);
 
   const auto places = mma.get_slice(thread).partition_C(cute::make_identity_tensor(TileArea{}));
 #pragma unroll

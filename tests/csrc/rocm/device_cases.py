@@ -61,14 +61,15 @@ CK_TRAINING = [
 ]
 PORTABLE_TRAINING = ["portable::forward_kernel", "statistics::kernel", "portable::backward_kernel"]
 PORTABLE_DECODING = ["portable::forward_kernel", "cache::merge_kernel"]
-PORTABLE_GEMM = ["gpu::grouped_portable_kernel"]
+CK_GEMM = ["grouped::ck_kernel", "gpu::bad_offsets_kernel"]
+PORTABLE_GEMM = ["gpu::grouped_portable_kernel", "gpu::bad_offsets_kernel"]
 
 # A call, its kernels on CK, and those that it takes elsewhere.
 ROUTES = {
     "training": (train, CK_TRAINING, PORTABLE_TRAINING),
     "prefill": (prefill, ["forward::ck_kernel"], ["portable::forward_kernel"]),
     "decode": (decode, ["forward::ck_kernel", "cache::merge_kernel"], PORTABLE_DECODING),
-    **{f.name: (lambda f=f: f(*operands(f)), ["grouped::ck_kernel"], PORTABLE_GEMM) for f in FORMS},
+    **{f.name: (lambda f=f: f(*operands(f)), CK_GEMM, PORTABLE_GEMM) for f in FORMS},
 }
 
 
@@ -231,7 +232,7 @@ def test_rows_past_2_to_the_31():
     q, k, v = spread.view(1, 40, 3, 1, 128).unbind(2)
     assert launched(lambda: Call([40], [40], 1, 1).check("cpu", BF16, (q, k, v))) == CK_TRAINING
     product = spread, random(2, 384, 8), torch.tensor([7, 39])
-    assert launched(lambda: MM.check(*product)) == ["grouped::ck_kernel"]
+    assert launched(lambda: MM.check(*product)) == CK_GEMM
 
 
 @pytest.mark.parametrize("queries", [1, 40])
@@ -246,7 +247,7 @@ def test_wild_indices_stay_inside_the_tensors(queries):
     flat = q.flatten(0, 1).requires_grad_()
     flash_attn_varlen_func(flat, flat, flat, wild, wild.flip(0), 1, 1).sum().backward()
     for form in FORMS:
-        form(*operands(form)[:2], wild[:3])
+        assert form(*operands(form)[:2], wild[:3]).isnan().all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, BF16, torch.float32, torch.float64], ids=str)

@@ -24,7 +24,7 @@ def named(names):
 @pytest.mark.parametrize(
     "selection",
     [
-        (HERE / "device_cases.py", "-Wignore:These paths of the"),
+        (HERE / "device_cases.py", HERE / "algebra_cases.py", "-Wignore:These paths of the"),
         (SHARED / "attention", "-k", f"rocm-ck and {named(ATTENTION)}"),
         (SHARED / "grouped" / "test_values.py", "-k", f"rocm-ck and bfloat16 and {named(GROUPED)}"),
     ],

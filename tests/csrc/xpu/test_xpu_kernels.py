@@ -25,6 +25,11 @@ LEFT_OUT = [
     # Costly, and a sibling stays.
     "test_70000_groups and (float32 or agnostic)",
     "test_random_matrices_that_invite_underflow and not sparse",
+    "test_every_term and not (16392 and (bfloat16 or float32) and (bmm or outer))",
+    "test_small_terms_of_a_long_sum",
+    "test_the_error_of_millions and not (portable and float32)",
+    # No kernel has a part in these.
+    "test_every_mode_of_torch",
     # The path `agnostic` runs the portable kernels for these.
     "agnostic and (attention or linalg or float32 or float64)",
 ]

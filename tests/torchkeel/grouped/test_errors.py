@@ -5,7 +5,8 @@ import torch
 
 import torchkeel
 from backends import is_gpu, path_variable
-from grouped_cases import BMM, FORMS, MM, MM_WEIGHT_GRAD, OUTER
+from grouped_cases import BMM, FORMS, MM, MM_WEIGHT_GRAD, OUTER, assert_rounded
+from tensors import dtype_id
 
 each_form = pytest.mark.parametrize("form", FORMS, ids=str)
 BAD_OFFSETS = [
@@ -43,6 +44,8 @@ def test_types(any_device, form):
         form(left, right.double(), offs)
     with pytest.raises(RuntimeError, match="must be float16, bfloat16, float32 or float64"):
         form(left.long(), right.long(), offs)
+    with pytest.raises(RuntimeError, match=r"[wb] must be float16, .* found Float8"):
+        form(left, right.to(torch.float8_e4m3fn), offs)
     with pytest.raises(RuntimeError, match="offs must be int32 or int64, found float32"):
         form(left, right, offs.float())
     with pytest.raises(RuntimeError, match=r"offs must be \[groups\], found shape \[1, 2\]"):
@@ -62,15 +65,45 @@ def test_offsets_are_checked_on_the_cpu_or_on_request(any_device, form, offs, me
         form(left, right, torch.tensor(offs, device=any_device))
 
 
+# Offsets into 300 rows, and the numbers of rows and of groups before the first that is in doubt.
+DOUBTFUL = {
+    "past-the-end": ([50, 200, 301], 200, 2),
+    "far-past-the-end": ([50, 2**32 + 60, 2**40], 50, 1),
+    "no-row-is-left": ([50, 300, 400], 299, 1),
+    "negative": ([-(2**40), 50, 300], 0, 0),
+    "decreasing": ([140, 290, 150, 280], 150, 1),
+    "sizes-for-offsets": ([150, 100, 50], 50, 0),
+    "late-among-many": ([*range(290), 5, 300], 5, 6),
+}
+
+
 @each_form
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_offsets_are_clamped_on_a_gpu(gpu, form, dtype):
-    left, right, _ = form.inputs([100, 100, 100], gpu, dtype, k=64, n=64)
-    wild, clamped = torch.tensor([[-(2**40), 50, 2**40], [0, 50, 300]], device=gpu)
-    assert torch.equal(form(left, right, wild), form(left, right, clamped))
-    # Out of order, the values are undefined. compute-sanitizer shows that the accesses are not.
-    form(left, right, torch.tensor([2**31, -7, 130], device=gpu))
-    form.check(left, right, clamped)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+@pytest.mark.parametrize("case", DOUBTFUL)
+def test_bad_offsets_on_a_gpu_give_nan_for_all_they_touch(gpu, form, dtype, case):
+    ends, rows, groups = DOUBTFUL[case]
+    sizes = [300] + [0] * (len(ends) - 1)
+    left, right, _ = form.inputs(sizes, gpu, dtype, b=1, k=32, n=32)
+    offs = torch.tensor(ends, device=gpu)
+    found = form(left, right, offs)
+    kept = rows if form.letters[2][0] == "r" else groups
+    assert found[kept:].isnan().all()
+    sound = offs.clamp(0, rows).cummax(0).values
+    expected = form.reference(left, right, sound), form.reference(left.abs(), right.abs(), sound)
+    assert_rounded(found[:kept], *(tensor[:kept] for tensor in expected))
+
+
+@each_form
+def test_bad_offsets_on_a_gpu_give_nan_in_the_gradients(gpu, form):
+    left, right, _ = form.inputs([10, 10, 10], gpu)
+    leaves = left.requires_grad_(), right.requires_grad_()
+    out = form(left, right, torch.tensor([10, 20, 31], device=gpu))
+    grads = torch.autograd.grad(out, leaves, torch.ones_like(out))
+    for grad, word in zip(grads, form.letters, strict=False):
+        axis, kept = ("r", 20) if "r" in word else ("g", 2)
+        grad = grad.movedim(word.index(axis), 0)
+        assert grad[:kept].isfinite().all()
+        assert grad[kept:].isnan().all()
 
 
 @each_form
