@@ -3,6 +3,7 @@
 
 #include "ops/attention/append.h"
 #include "ops/backend.h"
+#include "ops/stack.h"
 
 namespace torchkeel {
 namespace {
@@ -10,24 +11,33 @@ namespace {
 using Outputs = std::tuple<Tensor, Tensor>;
 
 Outputs allocate_outputs(const Call& call, const Tensor& q, AttentionArguments& a) {
-  Tensor out = call.empty(q.sizes()), lse = call.empty(a.lse_sizes(), a.lse_type());
+  Tensor out = call.empty(Shape(q, a.p.value_size)), lse = call.empty(a.lse_sizes(), a.lse_type());
   a.p.out = as_heads(out, out.data_ptr()), a.p.lse = lse.data_ptr();
   return {std::move(out), std::move(lse)};
 }
 
+// In the order of TK_SCORING.
+void read_scoring(Stack& stack, ScoreArguments& scores) {
+  stack.read(scores.scale, scores.softcap, scores.left, scores.right);
+}
+
 // The arguments of a call without a cache.
 struct Attention {
-  const Tensor &q, &k, &v;
+  Tensor q, k, v;
   Layout layout;
-  ScoreOptions scores;
-  const Optional& seed;
-  double dropout;
+  ScoreArguments scores;
+
+  // In the order of TK_FORWARD.
+  explicit Attention(Stack& stack) : q(stack.next()), k(stack.next()), v(stack.next()) {
+    stack.read(layout.q_starts, layout.k_starts, layout.table, scores.slopes, scores.seed,
+               scores.dropout);
+    read_scoring(stack, scores);
+  }
 
   AttentionArguments checked(const Call& call) const {
     AttentionArguments a(call, q, "k", k, "v", v, layout);
     a.set_sequences();
     a.set_scoring(scores);
-    a.set_dropout(dropout, seed);
     a.check_indices();
     return a;
   }
@@ -50,47 +60,31 @@ struct Attention {
   }
 };
 
-// From here on, parameters are those of the schemas below.
-Outputs forward(const Tensor& q, const Tensor& k, const Tensor& v, const Optional& q_starts,
-                const Optional& k_starts, const Optional& table, const Optional& slopes,
-                const Optional& seed, double dropout, std::optional<double> scale, double softcap,
-                int64_t left, int64_t right) {
-  const Layout layout{q_starts, k_starts, {}, {}, {}, table};
-  return Attention{q, k, v, layout, {slopes, scale, softcap, left, right}, seed, dropout}.run(
-      nullptr);
+void forward(Stack& stack) {
+  const auto [out, lse] = Attention(stack).run(nullptr);
+  stack.give(out, lse);
 }
 
-std::tuple<Tensor, Tensor, Tensor> training(const Tensor& q, const Tensor& k, const Tensor& v,
-                                            const Optional& q_starts, const Optional& k_starts,
-                                            const Optional& table, const Optional& slopes,
-                                            const Optional& seed, double dropout,
-                                            std::optional<double> scale, double softcap,
-                                            int64_t left, int64_t right) {
-  const Layout layout{q_starts, k_starts, {}, {}, {}, table};
+void training(Stack& stack) {
   Optional softmax;
-  auto [out, lse] =
-      Attention{q, k, v, layout, {slopes, scale, softcap, left, right}, seed, dropout}.run(
-          &softmax);
-  return {std::move(out), std::move(lse), std::move(*softmax)};
+  const auto [out, lse] = Attention(stack).run(&softmax);
+  stack.give(out, lse, *softmax);
 }
 
-std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Optional& grad_lse,
-                                            const Tensor& out, const Tensor& lse,
-                                            const Tensor& softmax, const Tensor& q, const Tensor& k,
-                                            const Tensor& v, const Optional& q_starts,
-                                            const Optional& k_starts, const Optional& table,
-                                            const Optional& slopes, const Optional& seed,
-                                            double dropout, std::optional<double> scale,
-                                            double softcap, int64_t left, int64_t right) {
+void backward(Stack& stack) {
+  const Tensor grad_out = stack.next();
+  const auto grad_lse = stack.next<Optional>();
+  const Tensor out = stack.next(), lse = stack.next(), softmax = stack.next();
+  const Attention given(stack);
+  const Tensor &q = given.q, &k = given.k, &v = given.v;
   const Call call("the gradient of attention", "q", q);
   require_family(call, family_name(Family::kBackward));
-  KEEL_CHECK(!table, keel::kUnsupported, "attention over a paged cache has no gradient. ",
+  KEEL_CHECK(!given.layout.table, keel::kUnsupported,
+             "attention over a paged cache has no gradient. ",
              "Gather the pages, and call it without block_table.");
-  const Attention given{
-      q, k, v, {q_starts, k_starts}, {slopes, scale, softcap, left, right}, seed, dropout};
   AttentionArguments a = given.checked(call);
-  a.check_like("out", out, "q", q);
-  a.check_like("grad_out", grad_out, "q", q);
+  a.check_like("out", out, "q", q, a.p.value_size);
+  a.check_like("grad_out", grad_out, "q", q, a.p.value_size);
   Inputs inputs(call);
   auto per_query = [&](const char* name, const Tensor& tensor, const std::vector<int64_t>& sizes) {
     call.check_device(name, tensor);
@@ -104,37 +98,42 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Option
   p.softmax = per_query("softmax", softmax, a.softmax_sizes());
   p.q = inputs.heads(q), p.k = inputs.heads(k), p.v = inputs.heads(v), p.out = inputs.heads(out);
 
-  Tensor dq = call.empty(q.sizes()), dk = call.empty(k.sizes()), dv = call.empty(k.sizes());
+  Tensor dq = call.empty(q.sizes()), dk = call.empty(k.sizes()), dv = call.empty(v.sizes());
   const AttentionGradients gradients{
       inputs.gradient(grad_out), as_heads(dq, dq.data_ptr()), as_heads(dk, dk.data_ptr()),
       as_heads(dv, dv.data_ptr()),
       grad_lse ? per_query("grad_lse", *grad_lse, a.lse_sizes()) : nullptr};
   backend::attention_backward(p, gradients, Launch(call).context());
-  return {std::move(dq), std::move(dk), std::move(dv)};
+  stack.give(dq, dk, dv);
 }
 
-// Every check comes before the first write, so a refused call leaves the cache as it was.
-Outputs with_cache(const Tensor& given_q, const Tensor& k_cache, const Tensor& v_cache,
-                   const Optional& ends, const Optional& items, const Optional& begins,
-                   const Optional& table, const Optional& slopes, std::optional<double> scale,
-                   double softcap, int64_t left, int64_t right, int64_t splits, const Optional& k,
-                   const Optional& v, const Optional& cos, const Optional& sin, bool interleaved) {
+// Every check comes before the first write, so a refused call leaves the cache as it was. Decoding
+// is an operator of its own, so that torch.compile knows that it leaves the cache alone.
+template <bool kAppends>
+void with_cache(Stack& stack) {
+  const Tensor given_q = stack.next(), k_cache = stack.next(), v_cache = stack.next();
+  Layout layout;
+  ScoreArguments scores;
+  NewTokens tokens;
+  stack.read(layout.ends, layout.items, layout.begins, layout.table, scores.slopes);
+  read_scoring(stack, scores);
+  const auto splits = stack.next<int64_t>();
+  if (kAppends) stack.read(tokens.k, tokens.v, tokens.cos, tokens.sin, tokens.interleaved);
+  const bool adds = tokens.k.has_value(), rotates = tokens.cos.has_value();
+
   const Call call("flash_attn_with_kvcache", "q", given_q);
   require_family(call, family_name(Family::kDecode));
-  Layout layout{{}, {}, ends, items, begins, table};
-  ScoreOptions scores{slopes, scale, softcap, left, right};
-  NewTokens tokens{k, v, cos, sin, interleaved};
   Optional q = given_q;
   AttentionArguments a(call, given_q, "k_cache", k_cache, "v_cache", v_cache, layout);
   AttentionProblem& p = a.p;
   KEEL_CHECK(splits <= kMostSplits, call.op(), ": num_splits is ", splits, ", but must be at most ",
              kMostSplits, ". 0 chooses a number.");
   p.splits = greater(splits, 0);
-  KEEL_CHECK(k.has_value() == v.has_value(), call.op(), ": k and v go together. Pass both.");
-  KEEL_CHECK(cos.has_value() == sin.has_value() && (k || !cos), call.op(),
+  KEEL_CHECK(adds == tokens.v.has_value(), call.op(), ": k and v go together. Pass both.");
+  KEEL_CHECK(rotates == tokens.sin.has_value() && (adds || !rotates), call.op(),
              ": rotary_cos and rotary_sin go together, and need the new tokens k and v.");
-  if (k) {
-    KEEL_CHECK(ends, call.op(), ": k and v need cache_seqlens, which says where they go.");
+  if (adds) {
+    KEEL_CHECK(layout.ends, call.op(), ": k and v need cache_seqlens, which says where they go.");
     admit(call, a, tokens, k_cache, v_cache);
     keep_apart(call, k_cache, v_cache,
                {&q, &tokens.k, &tokens.v, &tokens.cos, &tokens.sin, &scores.slopes});
@@ -143,11 +142,12 @@ Outputs with_cache(const Tensor& given_q, const Tensor& k_cache, const Tensor& v
   a.set_scoring(scores);
   Inputs inputs(call);
   AppendProblem append{};
-  if (k) {
+  if (adds) {
     append = {inputs.heads(*tokens.k), inputs.heads(*tokens.v), k_cache.stride(3),
               v_cache.stride(3)};
-    append.interleaved = interleaved, append.queries_advance = left >= 0 || right >= 0;
-    if (cos) set_rotation(call, p, append, inputs, *tokens.cos, *tokens.sin);
+    append.interleaved = tokens.interleaved;
+    append.queries_advance = scores.left >= 0 || scores.right >= 0;
+    if (rotates) set_rotation(call, p, append, inputs, *tokens.cos, *tokens.sin);
   }
   a.check_indices();
   Outputs outputs = allocate_outputs(call, *q, a);
@@ -155,7 +155,7 @@ Outputs with_cache(const Tensor& given_q, const Tensor& k_cache, const Tensor& v
 
   const Launch launch(call);
   Optional rotated;
-  if (k) {
+  if (adds) {
     if (append.pairs > 0) {
       rotated = call.empty(q->sizes());
       append.rotated_q = as_heads(*rotated, rotated->data_ptr());
@@ -167,16 +167,7 @@ Outputs with_cache(const Tensor& given_q, const Tensor& k_cache, const Tensor& v
   }
   p.k = inputs.cache(k_cache), p.v = inputs.cache(v_cache);
   if (q->numel() > 0) backend::attention(p, launch.context());
-  return outputs;
-}
-
-// An operator of its own, so that torch.compile knows that it leaves the cache alone.
-Outputs decode(const Tensor& q, const Tensor& k_cache, const Tensor& v_cache, const Optional& ends,
-               const Optional& items, const Optional& begins, const Optional& table,
-               const Optional& slopes, std::optional<double> scale, double softcap, int64_t left,
-               int64_t right, int64_t splits) {
-  return with_cache(q, k_cache, v_cache, ends, items, begins, table, slopes, scale, softcap, left,
-                    right, splits, {}, {}, {}, {}, false);
+  stack.give(std::get<0>(outputs), std::get<1>(outputs));
 }
 
 }  // namespace
@@ -208,11 +199,11 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
 #endif
 
 KEEL_LIBRARY_IMPL(torchkeel, m) {
-  m.impl("attention_forward", TORCH_BOX(&forward));
-  m.impl("attention_training", TORCH_BOX(&training));
-  m.impl("attention_backward", TORCH_BOX(&backward));
-  m.impl("attention_decode", TORCH_BOX(&decode));
-  m.impl("attention_append", TORCH_BOX(&with_cache));
+  m.impl("attention_forward", boxed<forward>);
+  m.impl("attention_training", boxed<training>);
+  m.impl("attention_backward", boxed<backward>);
+  m.impl("attention_decode", boxed<with_cache<false>>);
+  m.impl("attention_append", boxed<with_cache<true>>);
 }
 
 }  // namespace torchkeel

@@ -50,7 +50,7 @@ def flash_attn_func(
 
     Args:
         q: `[batch, queries, heads, head size]`.
-        k, v: `[batch, keys, KV heads, head size]`.
+        k, v: `[batch, keys, KV heads, head size]`. The head size of `v` may differ.
         dropout_p: the share of weights to drop, drawn from torch's generator for the device.
         softmax_scale: by default `head size ** -0.5`.
         causal: whether a query sees no key after its own place.
@@ -63,7 +63,7 @@ def flash_attn_func(
             scores is `[batch, heads, queries]`, and has a gradient.
 
     Returns:
-        The output, shaped as `q` is.
+        The output, shaped as `q` is, with the head size of `v`.
     """
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)

@@ -112,13 +112,15 @@ class Call:
     size: int = 64
     spare: tuple = ()  # rows before the first sequence, and after the last
     options: dict = field(default_factory=dict)
+    value_size: int = 0  # where it differs
 
     def inputs(self, device, dtype):
-        def random(lengths, heads):
+        def random(lengths, heads, size=self.size):
             rows = [sum(lengths) + sum(self.spare)] if self.spare else [len(lengths), lengths[0]]
-            return torch.randn(*rows, heads, self.size, device=device).to(dtype)
+            return torch.randn(*rows, heads, size, device=device).to(dtype)
 
-        return random(self.queries, self.heads), *(random(self.keys, self.kv_heads) for _ in "kv")
+        q, k = random(self.queries, self.heads), random(self.keys, self.kv_heads)
+        return q, k, random(self.keys, self.kv_heads, self.value_size or self.size)
 
     def ours(self, q, k, v):
         poison(q)

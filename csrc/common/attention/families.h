@@ -36,7 +36,7 @@ void with_family(const AttentionProblem& p, bool has_few_queries, F&& f) {
   using keel::receipt::has_family;
   const Family tiled = p.pages ? Family::kPrefill : Family::kForward;
   // Backward must find the very products that forward did, and decoding sums them in another order.
-  const bool decodes = p.dropout == 0 && !p.softmax && (has_few_queries || p.splits > 1);
+  const bool decodes = p.scores.dropout == 0 && !p.softmax && (has_few_queries || p.splits > 1);
   if (has_family(family_name(Family::kDecode)) && (decodes || !has_family(family_name(tiled)))) {
     return f(std::integral_constant<Family, Family::kDecode>{});
   }

@@ -2,6 +2,7 @@
 // and keys, whether they lie in a dense batch, end to end, in a cache, or in pages.
 #pragma once
 
+#include "common/attention/scores.h"
 #include "common/indices.h"
 
 namespace torchkeel {
@@ -14,8 +15,6 @@ enum class Family {
 };
 
 inline constexpr int kMostHeadSize = 512, kMostSplits = 128;
-// Positions within a sequence are ints, and sums of two of them must not overflow.
-inline constexpr int kMostRows = 1 << 29;
 
 // A tensor [items, rows, heads, head size], whose last stride is 1. Strides count bytes.
 struct Heads {
@@ -32,27 +31,6 @@ struct Heads {
   }
 };
 
-// What each position on one side (queries or keys) sees of the `length` on the other.
-struct Band {
-  int low, high, length;
-
-  TK_INLINE int first(int position) const { return clamped(position + low, 0, length); }
-  TK_INLINE int end(int position) const { return clamped(position + high, 0, length); }
-};
-
-// One side of a sequence: `length` rows from `begin` on, in one item of a tensor.
-struct Extent {
-  int item, begin, length;
-};
-
-struct Sequence {
-  int index;  // in the batch; -1 for rows that belong to no sequence, and see nothing
-  Extent q, k;
-
-  // Masks align at the bottom right: query i stands where key i + shift() does.
-  TK_INLINE int shift() const { return k.length - q.length; }
-};
-
 // Where a key and its value lie in their tensors.
 struct Slot {
   int item, row;
@@ -62,7 +40,8 @@ struct Slot {
 // faults.h finds the indices that needed it.
 struct AttentionProblem {
   DType dtype;
-  int batch, heads, kv_heads, head_size;
+  int batch, heads, kv_heads;
+  int head_size, value_size;  // of q and k; of v and the output
   // The rows of one item. Sequences that lie end to end make one item; with pages, a row of the
   // table does.
   int q_rows, k_rows, k_items;
@@ -78,14 +57,14 @@ struct AttentionProblem {
   int64_t pages_row;
   int page_size, page_count;
 
-  HostDouble scale, softcap, dropout;
+  ScoreOptions scores;
   int left, right;  // the window; kMostRows where it hides nothing
-  const float* slopes;
-  int64_t slopes_item, slopes_head;
-  const int64_t* seed;
-  int splits;  // 0 leaves the choice to the backend
+  int splits;       // 0 leaves the choice to the backend
 
   TK_INLINE int group() const { return heads / kv_heads; }
+  // Each side has two tensors: q and the output's gradient, or k and v.
+  TK_INLINE int width(int tensor) const { return tensor == 0 ? head_size : value_size; }
+  TK_INLINE int widest() const { return greater(head_size, value_size); }
   TK_INLINE int64_t lse_count() const { return int64_t{q_starts ? 1 : batch} * heads * q_rows; }
 
   // The rows before the first sequence, and those after the last, are two more parts.
@@ -130,7 +109,8 @@ struct AttentionProblem {
     return (int64_t{s.q.item} * heads + head) * q_rows + s.q.begin + query;
   }
 
-  // The row of `tensor`, which is shaped like q, that an element of the log-sum-exp goes with.
+  // The row of `tensor`, which has a row for each query and head, that an element of the
+  // log-sum-exp goes with.
   TK_INLINE char* row_of(const Heads& tensor, int64_t lse_index) const {
     const int64_t rest = lse_index / q_rows;
     return tensor.at(rest / heads, lse_index - rest * q_rows, rest % heads);
@@ -156,43 +136,26 @@ struct AttentionProblem {
   }
 };
 
+// `like_out` is a further input that is shaped as the output is, or else q.
+inline Features features_of(const AttentionProblem& p, const Heads& like_out) {
+  auto is_expanded = [](const Heads& tensor, int items, int heads) {
+    return tensor.row == 0 || (tensor.item == 0 && items > 1) || (tensor.head == 0 && heads > 1);
+  };
+  const int q_items = p.q_starts ? 1 : p.batch, k_items = p.pages ? p.page_count : p.k_items;
+  Features found = Scoring<float>(p.scores).changes;
+  if (p.value_size != p.head_size) found |= feature::kOwnValueSize;
+  if (p.pages && (p.page_size % 8 != 0 || p.cache_begins)) found |= feature::kOddPages;
+  if (is_expanded(p.q, q_items, p.heads) || is_expanded(like_out, q_items, p.heads) ||
+      is_expanded(p.k, k_items, p.kv_heads) || is_expanded(p.v, k_items, p.kv_heads)) {
+    found |= feature::kExpanded;
+  }
+  if (p.batch == 0 || p.q_rows == 0 || p.k_rows == 0) found |= feature::kEmpty;
+  return found;
+}
+
 TK_INLINE char* row_at(const Heads& tensor, const Extent& extent, int position, int head) {
   return tensor.at(extent.item, extent.begin + position, head);
 }
-
-// One query's softmax, in which a score x has the weight exp2((x - peak) * factor - log_sum), with
-// Scoring's `factor`. The log-sum-exp is the sum of the two, and so loses `log_sum` beside a large
-// peak. A query that sees no key has a peak of -inf.
-template <class Real>
-struct alignas(2 * sizeof(Real)) RowSoftmax {
-  Real peak, log_sum;
-};
-
-// Each split's own result, laid out [splits] and then as the log-sum-exp is. Null for one split.
-template <class Real>
-struct Partials {
-  Real* out;
-  RowSoftmax<Real>* softmax;
-
-  // How many values `in` needs.
-  static int64_t count(const AttentionProblem& p, int splits) {
-    return splits * p.lse_count() * (p.head_size + 2) + 1;
-  }
-
-  static Partials in(Real* memory, const AttentionProblem& p, int splits) {
-    const int64_t outs = round_up(splits * p.lse_count() * p.head_size, 2);
-    return {memory, reinterpret_cast<RowSoftmax<Real>*>(memory + outs)};
-  }
-};
-
-// What the passes of backward need to know of each query.
-template <class Real>
-struct alignas(2 * sizeof(Real)) RowStatistics {
-  // In base 2, of the scores less the query's entry in `peaks`. It is +inf where the query sees no
-  // key, so that its weights come out as 0.
-  Real lse;
-  Real delta;  // the dot product of the output and its gradient, less the log-sum-exp's gradient
-};
 
 // Backward takes two passes, one that owns queries and one that owns keys. That is seven matrix
 // products where one pass has five, but no sum is shared, so there are no atomics, no float copy of

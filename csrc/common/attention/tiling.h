@@ -6,19 +6,10 @@
 
 #include <keel/error.h>
 
-#include "common/attention/problem.h"
+#include "common/attention/blocks.h"
+#include "common/attention/softmax.h"
 
 namespace torchkeel {
-
-enum class Owns { kQueries, kKeys };
-
-struct Work {
-  Sequence s;
-  Band band;
-  int head, split;
-  int row, rows;   // owned; `rows` is 0 or less for a number that has no tile
-  int begin, end;  // streamed
-};
 
 class Tiling {
  public:
@@ -37,7 +28,7 @@ class Tiling {
     KEEL_CHECK(length <= kMostRows && double(tiles) * heads_ * splits < 2e9,
                "attention: too many rows and heads for one call. Split the batch.");
     count_ = tiles * heads_ * splits;
-    const double streamed = 2.0 * p.head_size * size_of(p.dtype) *
+    const double streamed = 1.0 * (p.head_size + p.value_size) * size_of(p.dtype) *
                             (owns_keys_ ? p.q_rows : p.k_rows) /
                             (p.q_starts && !p.pages ? greater(p.batch, 1) : 1);
     const double sharing = owns_keys_ ? 1.0 / p.group() : 1.0 * p.group() / fold;

@@ -20,8 +20,9 @@ class Appender {
       for (int head = 0; head < p_.kv_heads && slot.item >= 0; ++head) {
         const char* key = a_.k.at(index, i, head);
         if (a_.pairs > 0) key = rotate(rotated_, key);
-        scatter(p_.k.at(slot.item, slot.row, head), a_.k_cache_step, key);
-        scatter(p_.v.at(slot.item, slot.row, head), a_.v_cache_step, a_.v.at(index, i, head));
+        scatter(p_.k.at(slot.item, slot.row, head), a_.k_cache_step, key, p_.head_size);
+        scatter(p_.v.at(slot.item, slot.row, head), a_.v_cache_step, a_.v.at(index, i, head),
+                p_.value_size);
       }
     }
     if (a_.pairs == 0 || i >= p_.q_rows) return;
@@ -56,9 +57,9 @@ class Appender {
     return to;
   }
 
-  void scatter(char* to, int64_t step, const char* from) const {
-    const int size = size_of(p_.dtype), run = step == 1 ? p_.head_size : 1;
-    for (int d = 0; d < p_.head_size; d += run)
+  void scatter(char* to, int64_t step, const char* from, int width) const {
+    const int size = size_of(p_.dtype), run = step == 1 ? width : 1;
+    for (int d = 0; d < width; d += run)
       std::memmove(to + d * step * size, from + d * size, run * size);
   }
 

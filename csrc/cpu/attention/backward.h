@@ -21,11 +21,14 @@ class BackwardTask : TiledTask<Isa, Real> {
         g_(g),
         statistics_(static_cast<const RowStatistics<Real>*>(g.statistics)),
         peaks_(static_cast<const Real*>(g.peaks)),
-        own_{this->take_panels(arena), this->take_panels(arena)},
-        streamed_{engine_.take_block(arena, kMultiply | kAccumulate),
-                  engine_.take_block(arena, kKeys ? kMultiply | kAccumulate : kMultiply)},
-        sums_(this->take_sums(arena, kKeys ? int64_t{p.q_rows} * p.group() : p.k_rows)),
-        value_sums_(kKeys ? this->take_sums(arena, int64_t{p.q_rows} * p.group()) : Sums{}),
+        own_{this->take_panels(arena, p.head_size), this->take_panels(arena, p.value_size)},
+        streamed_{
+            engine_.take_block(arena, p.head_size, kMultiply | kAccumulate),
+            engine_.take_block(arena, p.value_size, kKeys ? kMultiply | kAccumulate : kMultiply)},
+        sums_(
+            this->take_sums(arena, p.head_size, kKeys ? int64_t{p.q_rows} * p.group() : p.k_rows)),
+        value_sums_(kKeys ? this->take_sums(arena, p.value_size, int64_t{p.q_rows} * p.group())
+                          : Sums{}),
         scores_(arena.take<Real>(kStep * kWidth)),
         grads_(arena.take<Real>(kStep * kWidth)),
         weights_(engine_.take_weights(arena, scores_)),
@@ -42,38 +45,34 @@ class BackwardTask : TiledTask<Isa, Real> {
       for (int t = 0; t < 2; ++t)
         this->load_own(w, own_[t], panel, kKeys ? keys[t] : queries[t], own);
     }
-    this->clear(w, sums_.recent);
-    if constexpr (kKeys) this->clear(w, value_sums_.recent);
+    this->clear(w, sums_, sums_.recent);
+    if constexpr (kKeys) this->clear(w, value_sums_, value_sums_.recent);
     auto unchanged = [](const Lanes&) { return S::all(1); };
     auto settle = [&] {
       this->settle(w, sums_, unchanged);
       if constexpr (kKeys) this->settle(w, value_sums_, unchanged);
     };
 
-    const int group = kKeys ? p_.group() : 1;
-    for (int head = w.head * group; head < (w.head + 1) * group; ++head) {
-      auto locate = [&](int position, const char*& one, const char*& two) {
-        const Heads* tensors = kKeys ? queries : keys;
-        one = row_at(tensors[0], other, position, head),
-        two = row_at(tensors[1], other, position, head);
-      };
-      auto no_more = [](const char** list, bool, bool) { return list; };
-      this->stream(w, streamed_, kKeys ? 4 : 3, locate, no_more, settle,
-                   [&](const Part& part) { add(w, part, head); });
-    }
+    auto locate = [&](int position, int head, const char*& one, const char*& two) {
+      const Heads* tensors = kKeys ? queries : keys;
+      one = row_at(tensors[0], other, position, head);
+      two = row_at(tensors[1], other, position, head);
+    };
+    auto no_more = [](const char** list, bool, bool) { return list; };
+    this->template stream<kOwns>(w, streamed_, kKeys ? 4 : 3, locate, no_more, settle,
+                                 [&](const Part& part) { add(w, part); });
 
-    if (this->has_settled_) settle();
-    this->store(w, kKeys ? g_.k : g_.q, own, this->total(sums_),
+    this->store(w, kKeys ? g_.k : g_.q, own, sums_,
                 [&](const Lanes&) { return S::all(scoring_.scale); });
-    if constexpr (kKeys) this->store(w, g_.v, own, this->total(value_sums_), unchanged);
+    if constexpr (kKeys) this->store(w, g_.v, own, value_sums_, unchanged);
   }
 
  private:
   void describe_query(const Work& w, Lanes& lanes, int i, int position, int head) const {
     Real *const out = scores_, *const grad = grads_, dot = 0;
     Vec products = {};
-    for (int first = 0; first < p_.head_size; first += kStep) {
-      const int count = lesser(kStep, p_.head_size - first), skip = first * size_of(p_.dtype);
+    for (int first = 0; first < p_.value_size; first += kStep) {
+      const int count = lesser(kStep, p_.value_size - first), skip = first * size_of(p_.dtype);
       Rows<Isa, Real>::load(out, p_.dtype, row_at(p_.out, w.s.q, position, head) + skip, count);
       Rows<Isa, Real>::load(grad, p_.dtype, row_at(g_.out, w.s.q, position, head) + skip, count);
       for (int d = 0; d < count; d += kLanes) products += S::load(out + d) * S::load(grad + d);
@@ -83,40 +82,39 @@ class BackwardTask : TiledTask<Isa, Real> {
     write_statistics<Real>(p_, g_, scoring_.factor, 0, index, dot);
     lanes.peak[i] = peaks_[index];
     lanes.lse[i] = statistics_[index].lse, lanes.delta[i] = statistics_[index].delta;
-    lanes.slope[i] = slope_of<Real>(p_, w.s, head), lanes.salt[i] = salt_of(p_, w.s, head);
+    if (!scoring_.is_plain()) lanes.scorer.set(scoring_, w.s, head, i);
   }
 
-  void add(const Work& w, const Part& part, int head) {
-    const int at = part.panel * this->sums_size_;
+  void add(const Work& w, const Part& part) {
+    const int row = part.panel * kWidth;
+    if (kKeys && !scoring_.is_plain() && std::exchange(streamed_head_, part.head) != part.head) {
+      for (int i = 0; i < kLanes; ++i) streamed_scorer_.set(scoring_, w.s, part.head, i);
+    }
     engine_.multiply(scores_, streamed_[0], part.offset, part.count, own_[0].at[part.panel],
                      part.lanes);
     engine_.multiply(grads_, streamed_[1], part.offset, part.count, own_[1].at[part.panel],
                      part.lanes);
     for (int lane = 0; lane < part.lanes; lane += kLanes) {
       const Lanes lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
-      scoring_.is_plain() && !part.is_edge() ? differentiate<true>(w, part, head, lanes, lane)
-                                             : differentiate<false>(w, part, head, lanes, lane);
+      scoring_.is_plain() && !part.is_edge() ? differentiate<true>(w, part, lanes, lane)
+                                             : differentiate<false>(w, part, lanes, lane);
     }
     if constexpr (kKeys) {
-      engine_.accumulate(value_sums_.recent + at, streamed_[1], part.offset, part.count, weights_,
-                         part.lanes);
+      engine_.accumulate(value_sums_.recent + value_sums_.at(row), streamed_[1], part.offset,
+                         part.count, weights_, part.lanes);
     }
-    engine_.accumulate(sums_.recent + at, streamed_[0], part.offset, part.count, score_grads_,
-                       part.lanes);
+    engine_.accumulate(sums_.recent + sums_.at(row), streamed_[0], part.offset, part.count,
+                       score_grads_, part.lanes);
   }
 
   // Turns one vector's column of products into weights, and the weights' gradients into the
   // scores'.
   template <bool kPlain>
-  void differentiate(const Work& w, const Part& part, int head, const Lanes& lanes,
-                     int lane) const {
+  void differentiate(const Work& w, const Part& part, const Lanes& lanes, int lane) const {
     const Scoring<Real> scoring = scoring_;
-    typename Math::Pairs pairs{lanes.position, lanes.position, lanes.slope, lanes.salt};
-    if (kKeys && !kPlain) {
-      pairs.slope = S::all(slope_of<Real>(p_, w.s, head));
-      pairs.salt = Ints{} + typename S::Int(salt_of(p_, w.s, head));
-    }
-    const int64_t index = kKeys ? p_.lse_index(w.s, part.first, head) : 0;
+    const Scorer<Math> scorer = kKeys ? streamed_scorer_ : lanes.scorer;
+    typename Scorer<Math>::Pair pair{lanes.position, lanes.position};
+    const int64_t index = kKeys ? p_.lse_index(w.s, part.first, part.head) : 0;
     const RowStatistics<Real>* const known = statistics_ + index;
     const Real* const peaks = peaks_ + index;
     Real* const x = scores_ + lane;
@@ -126,16 +124,17 @@ class BackwardTask : TiledTask<Isa, Real> {
       if constexpr (kKeys) {
         peak = S::all(peaks[i]), lse = S::all(known[i].lse), delta = S::all(known[i].delta);
       }
-      Vec score = S::load(x + i * kWidth), derivative = S::all(1), kept = S::all(1);
+      Vec score = S::load(x + i * kWidth), kept = S::all(1);
       if constexpr (!kPlain) {
-        (kKeys ? pairs.query : pairs.key) = Ints{} + int(first + i);
-        if (scoring.adjusts) score = Math::adjust(scoring, w.s.shift(), pairs, score, derivative);
-        if (scoring.threshold > 0) kept = Math::kept(scoring, pairs);
+        (kKeys ? pair.query : pair.key) = Ints{} + int(first + i);
+        if (scoring.has(feature::kDropout)) kept = scorer.kept(scoring, pair);
       }
+      grad = grad * kept - delta;
+      if constexpr (!kPlain) score = scorer.score(scoring, score, pair, grad);
       Vec weight = Math::exp2((score - peak) * scoring.factor - lse);
       if constexpr (!kPlain) weight = Base::sees(lanes, first + i) ? weight : Vec{};
       if constexpr (kKeys) S::store(x + i * kWidth, weight * kept);
-      return weight * (grad * kept - delta) * derivative;
+      return weight * grad;
     });
     if constexpr (kKeys) engine_.adopt(weights_, scores_, lane, part.count);
   }
@@ -148,6 +147,9 @@ class BackwardTask : TiledTask<Isa, Real> {
   const Sums sums_, value_sums_;
   Real *const scores_, *const grads_;
   const typename Base::Products::Weights weights_, score_grads_;
+  // Of the queries that are being streamed.
+  Scorer<Math> streamed_scorer_{};
+  int streamed_head_ = -1;
 };
 
 template <class Isa, class Real>
@@ -162,7 +164,7 @@ void attention_gradients(const AttentionProblem& p, const AttentionGradients& gr
     using Task = TiledTask<Isa, Real>;
     return round_up(Task::rows_per_task(p, 2 * all, context) / 2, Task::kWidth);
   };
-  const Scoring<Real> scoring(p);
+  const Scoring<Real> scoring(p.scores);
   run_tiles<BackwardTask<Isa, Real, Owns::kQueries>>(
       context, p, Tiling(p, Owns::kQueries, rows(p.lse_count()), p.group()), scoring, g);
   run_tiles<BackwardTask<Isa, Real, Owns::kKeys>>(

@@ -20,7 +20,7 @@ template <class Isa, class Real>
 class DecodeTask {
   using Io = Rows<Isa, Real>;
   using S = Simd<Isa, Real>;
-  using Math = VectorScores<Isa, Real>;
+  using Math = VectorMath<Isa, Real>;
   using Vec = typename S::Vec;
   using Ints = typename S::Ints;
   static constexpr int kLanes = S::kLanes, kTileHeads = lesser(4, kLanes);
@@ -38,7 +38,7 @@ class DecodeTask {
       : p_(p),
         scoring_(scoring),
         partials_(partials),
-        stride_(Io::stride(p.head_size)),
+        stride_(Io::stride(p.widest())),
         queries_(arena.take<Real>(int64_t{p.heads} * stride_)),
         sums_(arena.take<Real>(int64_t{p.heads} * stride_)),
         settled_(arena.take<Real>(p.k_rows > kSettleAfter ? int64_t{p.heads} * stride_ : 0)),
@@ -52,7 +52,8 @@ class DecodeTask {
 
  private:
   struct Softmax {
-    Vec sums, peaks, slopes, settled_sums, settled_peaks;
+    Vec sums, peaks, settled_sums, settled_peaks;
+    Scorer<Math> scorer;
   };
 
   // One KV head's rows in a step.
@@ -72,18 +73,20 @@ class DecodeTask {
       const T* from = reinterpret_cast<const T*>(row_at(p_.q, w.s.q, query, head));
       for (int d = 0; d < p_.head_size; d += kLanes) {
         S::store(queries_ + head * stride_ + d,
-                 d < paired() ? load_half(from + d / kPair * kPair, d % kPair != 0)
-                              : S::load(from + d, p_.head_size - d));
+                 d < paired(p_.head_size) ? load_half(from + d / kPair * kPair, d % kPair != 0)
+                                          : S::load(from + d, p_.head_size - d));
       }
     }
     const bool settles = w.end - w.begin > kSettleAfter;
     clear(sums_);
     if (settles) clear(settled_);
-    const Vec unseen = S::all(-kInfinity<Real>);
     for_each_tile([&](auto heads, int head, int) {
-      Softmax& softmax = softmax_[head] = {Vec{}, unseen, Vec{}, Vec{}, unseen};
-      for (int i = 0; i < kLanes; ++i)
-        softmax.slopes[i] = slope_of<Real>(p_, w.s, head + i % heads);
+      Softmax& softmax = softmax_[head];
+      softmax.sums = softmax.settled_sums = Vec{};
+      softmax.peaks = softmax.settled_peaks = S::all(-kInfinity<Real>);
+      for (int i = 0; i < kLanes && !scoring_.is_plain(); ++i) {
+        softmax.scorer.set(scoring_, w.s, head + i % heads, i);
+      }
     });
 
     // The rows of this step and then of the next. Past the end, the last one stands in.
@@ -96,17 +99,18 @@ class DecodeTask {
         values[i] = std::exchange(values[step + i], p_.v.at(slot.item, slot.row, 0));
       }
     };
-    if (w.begin < w.end) advance(w.begin);
-    for (int first = w.begin; first < w.end; first += step) {
-      const int count = lesser(step, w.end - first);
-      if (first > w.begin && (first - w.begin) % kSettleAfter == 0) settle();
-      advance(first + step);
+    Blocks blocks(w, step);
+    if (blocks.more()) advance(blocks->first);
+    for (int done = 0; blocks.more(); blocks.next(), done += step) {
+      const int first = blocks->first, count = blocks.count();
+      if (done > 0 && done % kSettleAfter == 0) settle();
+      advance(blocks.first_after(1));
       for_each_tile([&](auto heads, int head, int kv_head) {
         // After the last head comes the first of the next step.
         const int next = kv_head + 1 < p_.kv_heads ? kv_head + 1 : 0, skip = next == 0 ? step : 0;
         multiply<T, heads>({keys, kv_head * p_.k.head}, {keys + skip, next * p_.k.head}, count,
                            queries_ + head * stride_);
-        weigh<heads>(w, query, head, first, count);
+        weigh<heads>(query, head, first, count);
         accumulate<T, heads>({values, kv_head * p_.v.head}, {values + skip, next * p_.v.head},
                              count, sums_ + head * stride_);
       });
@@ -119,7 +123,7 @@ class DecodeTask {
         Real sum = 0;
         for (int i = h; i < kLanes; i += heads) sum += softmax.settled_sums[i] + softmax.sums[i];
         const int64_t index = w.split * p_.lse_count() + p_.lse_index(w.s, query, head + h);
-        write<T>(partials_.out + index * p_.head_size,
+        write<T>(partials_.out + index * p_.value_size,
                  (settles ? settled_ : sums_) + (head + h) * stride_, sum == 0 ? 0 : 1 / sum);
         partials_.softmax[index] = {softmax.peaks[h], std::log2(sum)};
       }
@@ -136,7 +140,7 @@ class DecodeTask {
       softmax.settled_sums = softmax.settled_sums * correction + std::exchange(softmax.sums, Vec{});
       softmax.settled_peaks = softmax.peaks;
       for (int h = 0; h < heads; ++h) {
-        for (int d = 0, at = (head + h) * stride_; d < p_.head_size; d += kLanes, at += kLanes) {
+        for (int d = 0, at = (head + h) * stride_; d < p_.value_size; d += kLanes, at += kLanes) {
           S::store(settled_ + at, S::load(settled_ + at) * correction[h] + S::load(sums_ + at));
         }
       }
@@ -173,7 +177,7 @@ class DecodeTask {
   }
 
   // The elements of a row that make whole pairs of vectors.
-  TK_INLINE int paired() const { return p_.head_size / kPair * kPair; }
+  TK_INLINE static int paired(int width) { return width / kPair * kPair; }
 
   // One vector of a pair. A pair of bf16 splits into its even and odd elements, which takes half
   // the instructions, so queries and sums are kept in that order too.
@@ -190,19 +194,19 @@ class DecodeTask {
   template <class T>
   void write(Real* to, const Real* sums, Real factor) const {
     int d = 0;
-    for (; std::is_same_v<T, bf16> && d < paired(); d += kPair) {
+    for (; std::is_same_v<T, bf16> && d < paired(p_.value_size); d += kPair) {
       for (int i = 0; i < kLanes; ++i) {
         to[d + 2 * i] = sums[d + i] * factor, to[d + 2 * i + 1] = sums[d + kLanes + i] * factor;
       }
     }
-    for (; d < p_.head_size; ++d) to[d] = sums[d] * factor;
+    for (; d < p_.value_size; ++d) to[d] = sums[d] * factor;
   }
 
   // Products are summed lane by lane, for a few keys at once, and a transpose then adds lanes up.
   template <class T, int kHeads>
   void multiply(HeadRows keys, HeadRows ahead, int count, const Real* queries) const {
     constexpr int kVectors = ceil_div(8, kLanes), kKeys = kVectors * kLanes / kHeads;
-    const int64_t size = p_.head_size, pairs_end = paired(), stride = stride_;
+    const int64_t size = p_.head_size, pairs_end = paired(size), stride = stride_;
     for (int first = 0; first < count; first += kKeys) {
       const T *rows[kKeys], *next[kKeys];
 #pragma GCC unroll 16
@@ -242,7 +246,7 @@ class DecodeTask {
 
   template <class T, int kHeads>
   void accumulate(HeadRows values, HeadRows ahead, int count, Real* sums) const {
-    const int64_t size = p_.head_size, stride = stride_;
+    const int64_t size = p_.value_size, stride = stride_;
     int d = 0;
     auto pass = [&](auto vectors, auto load) TK_INLINE_LAMBDA {
       constexpr int kVectors = decltype(vectors)::value;
@@ -277,20 +281,17 @@ class DecodeTask {
   }
 
   template <int kHeads>
-  void weigh(const Work& w, int query, int head, int first, int count) const {
+  void weigh(int query, int head, int first, int count) const {
     Softmax& softmax = softmax_[head];
     Real* const x = scores_;
     const Real factor = scoring_.factor;
     const Vec unseen = S::all(-kInfinity<Real>);
-    Vec highest = unseen, unused;
+    Vec highest = unseen, unused = {};
     for (int j = 0; j < count * kHeads; j += kLanes) {
       Vec score = S::load(x + j);
-      if (scoring_.adjusts || j + kLanes > count * kHeads) {
+      if (!scoring_.is_plain() || j + kLanes > count * kHeads) {
         const Ints key = S::lane_numbers() / kHeads + (first + j / kHeads);
-        if (scoring_.adjusts) {
-          const typename Math::Pairs pairs{Ints{} + query, key, softmax.slopes};
-          score = Math::adjust(scoring_, w.s.shift(), pairs, score, unused);
-        }
+        score = softmax.scorer.score(scoring_, score, {Ints{} + query, key}, unused);
         S::store(x + j, score = key < first + count ? score : unseen);
       }
       highest = Math::max(score, highest);
@@ -302,7 +303,7 @@ class DecodeTask {
       const Vec correction = Math::exp2((softmax.peaks - Math::base(raised)) * factor);
       for (int h = 0; h < kHeads; ++h) {
         Real* row = sums_ + (head + h) * stride_;
-        for (int d = 0; d < p_.head_size; d += kLanes)
+        for (int d = 0; d < p_.value_size; d += kLanes)
           S::store(row + d, S::load(row + d) * correction[h]);
       }
       softmax.sums *= correction, softmax.peaks = raised;
@@ -333,7 +334,7 @@ void attention_decode(const AttentionProblem& p, const Context& context) {
   const int splits = choose_splits(p, rows / p.heads, context.threads, 4 * Task::kStep);
   const Scratch memory(Partials<Real>::count(p, splits) * sizeof(Real));
   const auto partials = Partials<Real>::in(reinterpret_cast<Real*>(memory.get()), p, splits);
-  const Scoring<Real> scoring(p);
+  const Scoring<Real> scoring(p.scores);
   run_tiles<Task>(context, p, Tiling(p, Owns::kQueries, p.heads, p.heads, splits, Task::kStep),
                   scoring, partials);
   for_each_task(context, splits * rows / 1024, rows, 0, [&](int64_t row, char*) {

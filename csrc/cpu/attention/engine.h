@@ -24,36 +24,42 @@ class VectorEngine {
   // Whether products run on a unit of their own, so that there is a `multiply_and_map`.
   static constexpr bool kOverlaps = false;
   using Panel = Real*;
-  using Block = Real*;
+  struct Block {
+    Real* data;
+    int width, stride;
+  };
   using Weights = Real*;  // scores, as `accumulate` takes them
 
   VectorEngine(Arena& arena, const AttentionProblem& p)
       : dtype_(p.dtype),
-        head_(p.head_size),
-        stride_(Io::stride(head_)),
-        rows_(arena.take<Real>(kWidth * stride_)) {}
+        widest_(p.widest()),
+        rows_(arena.take<Real>(kWidth * Io::stride(widest_))) {}
 
   // For the time that a task uses the engine.
   struct Scope {};
 
-  Panel take_panel(Arena& arena) const { return arena.take<Real>(head_ * kWidth); }
-  Block take_block(Arena& arena, int) const { return arena.take<Real>(kStep * stride_); }
+  // `width` is the head size of the tensor whose rows they hold.
+  Panel take_panel(Arena& arena, int width) const { return arena.take<Real>(width * kWidth); }
+  Block take_block(Arena& arena, int width, int) const {
+    return {arena.take<Real>(kStep * Io::stride(width)), width, Io::stride(width)};
+  }
   Weights take_weights(Arena&, Real* scores) const { return scores; }
 
   // Has `rows` fetched in the course of the next `products` products.
   void fetch(const RowFetcher<Isa>& rows, int products) {
     ahead_ = rows;
-    pace_ = ceil_div(rows.lines(), products * ceil_div(head_ + kStep, 2 * Ops::kTileRows));
+    pace_ = ceil_div(rows.lines(), products * ceil_div(widest_ + kStep, 2 * Ops::kTileRows));
   }
 
-  void load_panel(Panel to, const char* const* rows, int count) const {
-    load_block(rows_, rows, count);
-    Ops::template transpose<true>(to, kWidth, rows_, stride_, count, head_);
+  void load_panel(Panel to, const char* const* rows, int count, int width) const {
+    load_block({rows_, width, Io::stride(width)}, rows, count);
+    Ops::template transpose<true>(to, kWidth, rows_, Io::stride(width), count, width);
   }
 
   void load_block(Block to, const char* const* rows, int count) const {
-    Io::each(rows, count, head_ * size_of(dtype_),
-             [&](int i, const char* row) { Io::load(to + i * stride_, dtype_, row, head_); });
+    Io::each(rows, count, to.width * size_of(dtype_), [&](int i, const char* row) {
+      Io::load(to.data + i * to.stride, dtype_, row, to.width);
+    });
   }
 
   // Makes weights of `count` rows of one vector's scores: `f(score, row)`, called in order.
@@ -70,13 +76,15 @@ class VectorEngine {
 
   // Both take the `count` streamed rows from `first` on.
   void multiply(Real* scores, Block block, int first, int count, Panel panel, int lanes) {
-    product({block + first * stride_, stride_, 1, panel, kWidth, scores, kWidth, head_, false},
+    product({block.data + first * block.stride, block.stride, 1, panel, kWidth, scores, kWidth,
+             block.width, false},
             count, lanes);
   }
 
   void accumulate(Real* sums, Block block, int first, int count, Weights weights, int lanes) {
-    product({block + first * stride_, 1, stride_, weights, kWidth, sums, kWidth, count, true},
-            head_, lanes);
+    product({block.data + first * block.stride, 1, block.stride, weights, kWidth, sums, kWidth,
+             count, true},
+            block.width, lanes);
   }
 
  private:
@@ -90,7 +98,7 @@ class VectorEngine {
   }
 
   const DType dtype_;
-  const int head_, stride_;
+  const int widest_;
   Real* const rows_;
   RowFetcher<Isa> ahead_;
   int pace_ = 0;  // lines for each register tile

@@ -20,21 +20,22 @@ class ForwardTask : TiledTask<Isa, Real> {
   ForwardTask(Arena& arena, const AttentionProblem& p, const Tiling& tiling,
               const Scoring<Real>& scoring)
       : Base(arena, p, tiling, scoring),
-        queries_(this->take_panels(arena)),
-        sums_(this->take_sums(arena, p.k_rows)),
-        streamed_{engine_.take_block(arena, kMultiply), engine_.take_block(arena, kAccumulate)},
+        queries_(this->take_panels(arena, p.head_size)),
+        sums_(this->take_sums(arena, p.value_size, p.k_rows)),
+        streamed_{engine_.take_block(arena, p.head_size, kMultiply),
+                  engine_.take_block(arena, p.value_size, kAccumulate)},
         scores_(arena.take<Real>(kStep * kWidth)),
         weights_(engine_.take_weights(arena, scores_)) {}
 
   void run(const Work& w) {
     [[maybe_unused]] const typename Base::Products::Scope scope;
     this->describe_rows(w, [&](Lanes& lanes, int i, int, int head) {
-      lanes.slope[i] = slope_of<Real>(p_, w.s, head), lanes.salt[i] = salt_of(p_, w.s, head);
+      if (!scoring_.is_plain()) lanes.scorer.set(scoring_, w.s, head, i);
       lanes.peak[i] = lanes.settled_peak[i] = -kInfinity<Real>;
     });
-    this->clear(w, sums_.recent);
+    this->clear(w, sums_, sums_.recent);
 
-    auto locate = [&](int position, const char*& key, const char*& value) {
+    auto locate = [&](int position, int, const char*& key, const char*& value) {
       const Slot slot = p_.template slot<kFamily>(w.s, position);
       key = p_.k.at(slot.item, slot.row, w.head), value = p_.v.at(slot.item, slot.row, w.head);
     };
@@ -53,19 +54,19 @@ class ForwardTask : TiledTask<Isa, Real> {
         return correction;
       });
     };
-    this->stream(w, streamed_, 2, locate, also, settle, [&](const Part& part) {
-      for (; loaded <= part.panel; ++loaded) this->load_own(w, queries_, loaded, p_.q, w.s.q);
-      Real* sums = sums_.recent + part.panel * this->sums_size_;
-      if (!try_overlapped(part)) {
-        multiply(part, part.count);
-        for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(w, part, lane, sums);
-      }
-      engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
-    });
+    this->template stream<Owns::kQueries>(
+        w, streamed_, 2, locate, also, settle, [&](const Part& part) {
+          for (; loaded <= part.panel; ++loaded) this->load_own(w, queries_, loaded, p_.q, w.s.q);
+          Real* sums = sums_.recent + sums_.at(part.panel * kWidth);
+          if (!try_overlapped(part)) {
+            multiply(part, part.count);
+            for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(part, lane, sums);
+          }
+          engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
+        });
 
-    if (this->has_settled_) settle();
     auto sum_of = [](const Lanes& lanes) { return lanes.settled_sum + lanes.sum; };
-    this->store(w, p_.out, w.s.q, this->total(sums_),
+    this->store(w, p_.out, w.s.q, sums_,
                 [&](const Lanes& lanes) { return sum_of(lanes) == 0 ? Vec{} : 1 / sum_of(lanes); });
     for (int r = 0; r < w.rows; ++r) {
       const Lanes& lanes = this->lanes_[r / kLanes];
@@ -117,33 +118,32 @@ class ForwardTask : TiledTask<Isa, Real> {
   }
 
   // Turns one vector's column of products into weights, and brings its sums up to date with them.
-  void weigh(const Work& w, const Part& part, int lane, Real* sums) const {
+  void weigh(const Part& part, int lane, Real* sums) const {
     Lanes& lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
     Real* const x = scores_ + lane;
     auto update = [&](int begin, int end, auto f) TK_INLINE_LAMBDA {
       for (int i = begin; i < end; ++i) S::store(x + i * kWidth, f(S::load(x + i * kWidth), i));
     };
+    const Scorer<Math> scorer = lanes.scorer;
     auto pairs = [&](int i) {
-      return
-          typename Math::Pairs{lanes.position, Ints{} + (part.first + i), lanes.slope, lanes.salt};
+      return typename Scorer<Math>::Pair{lanes.position, Ints{} + (part.first + i)};
     };
-    if (Vec unused; scoring_.adjusts) {
-      update(0, part.count, [&](Vec v, int i) {
-        return Math::adjust(scoring_, w.s.shift(), pairs(i), v, unused);
-      });
-    }
+    Scorer<Math>::for_each_change(scoring_, [&](auto change) TK_INLINE_LAMBDA {
+      Vec unused = {};
+      update(0, part.count, [&](Vec v, int i) { return change(scorer, v, pairs(i), unused); });
+    });
     auto mask = [&](Vec v, int i) {
       return Base::sees(lanes, part.first + i) ? v : S::all(-kInfinity<Real>);
     };
-    update(0, part.open_begin, mask);
-    update(part.open_end, part.count, mask);
+    update(0, part.open.begin, mask);
+    update(part.open.end, part.count, mask);
 
     const Real factor = scoring_.factor;
     if (const Vec peak = highest(x, part.count);
         S::any((peak - lanes.peak) * factor > Math::kSlack)) {
       const Vec raised = Math::max(lanes.peak, peak);
       const Vec correction = Math::exp2((lanes.peak - Math::base(raised)) * factor);
-      if (S::any(lanes.sum != 0)) this->scale(sums + lane, correction);
+      if (S::any(lanes.sum != 0)) this->scale(sums + lane, sums_.width, correction);
       lanes.peak = raised, lanes.sum *= correction;
     }
 
@@ -154,9 +154,9 @@ class ForwardTask : TiledTask<Isa, Real> {
       sum += result;
       return result;
     };
-    if (scoring_.threshold > 0) {
+    if (scoring_.has(feature::kDropout)) {
       engine_.map(weights_, scores_, lane, part.count,
-                  [&](Vec v, int i) { return weight(v, i) * Math::kept(scoring_, pairs(i)); });
+                  [&](Vec v, int i) { return weight(v, i) * scorer.kept(scoring_, pairs(i)); });
     } else {
       engine_.map(weights_, scores_, lane, part.count, weight);
     }
@@ -186,7 +186,7 @@ template <class Isa, class Real, Family kFamily>
 void attention_forward(const AttentionProblem& p, const Context& context) {
   const int rows = TiledTask<Isa, Real>::rows_per_task(p, p.lse_count(), context);
   run_tiles<ForwardTask<Isa, Real, kFamily>>(context, p, Tiling(p, Owns::kQueries, rows, p.group()),
-                                             Scoring<Real>(p));
+                                             Scoring<Real>(p.scores));
 }
 
 }  // namespace torchkeel::cpu

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "common/attention/scoring.h"
+#include "common/attention/softmax.h"
 #include "cpu/attention/rows.h"
 
 namespace torchkeel::cpu {
@@ -20,15 +20,15 @@ void merge_splits(const AttentionProblem& p, Real factor, const Partials<Real>& 
     const RowSoftmax<Real> split = partials.softmax[i * rows + row];
     sum += shares[i] = std::exp2((split.peak - base) * factor + split.log_sum);
   }
-  for (int d = 0; d < p.head_size; d += S::kLanes) {
+  for (int d = 0; d < p.value_size; d += S::kLanes) {
     typename S::Vec total = {};
     for (int i = 0; i < splits; ++i) {
       total +=
-          shares[i] * S::load(partials.out + (i * rows + row) * p.head_size + d, p.head_size - d);
+          shares[i] * S::load(partials.out + (i * rows + row) * p.value_size + d, p.value_size - d);
     }
     S::store(out + d, total * (sum == 0 ? 0 : 1 / sum));
   }
-  Rows<Isa, Real>::store(p.row_of(p.out, row), p.dtype, out, p.head_size);
+  Rows<Isa, Real>::store(p.row_of(p.out, row), p.dtype, out, p.value_size);
   write_softmax<Real>(p, factor, row, {peak, std::log2(sum)});
 }
 

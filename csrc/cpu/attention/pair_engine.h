@@ -18,19 +18,23 @@ class PairEngine {
   using Panel = bf16*;
   struct Block {
     bf16 *plain, *transposed;
+    int width;
     int64_t panel;  // of `transposed`
   };
   using Weights = bf16*;
   using Scope = pairs::Scope;
 
-  TK_INLINE PairEngine(Arena&, const AttentionProblem& p)
-      : head_(p.head_size), padded_(round_up(head_, 32)) {}
+  TK_INLINE PairEngine(Arena&, const AttentionProblem& p) : widest_(p.widest()) {}
 
-  TK_INLINE Panel take_panel(Arena& arena) const { return arena.take<bf16>(padded_ * kWidth); }
+  TK_INLINE Panel take_panel(Arena& arena, int width) const {
+    return arena.take<bf16>(round_up(width, 32) * kWidth);
+  }
 
-  TK_INLINE Block take_block(Arena& arena, int uses) const {
-    auto take = [&](Uses use) { return uses & use ? arena.take<bf16>(kStep * padded_) : nullptr; };
-    return {take(kMultiply), take(kAccumulate), 0};
+  TK_INLINE Block take_block(Arena& arena, int width, int uses) const {
+    auto take = [&](Uses use) {
+      return uses & use ? arena.take<bf16>(kStep * round_up(width, 32)) : nullptr;
+    };
+    return {take(kMultiply), take(kAccumulate), width, 0};
   }
 
   TK_INLINE Weights take_weights(Arena& arena, float*) const {
@@ -39,16 +43,16 @@ class PairEngine {
 
   TK_INLINE void fetch(const RowFetcher<Isa>& rows, int products) {
     ahead_ = rows;
-    pace_ = ceil_div(rows.lines(), products * (kStep / 32) * (padded_ / 32));
+    pace_ = ceil_div(rows.lines(), products * (kStep / 32) * ceil_div(widest_, 32));
   }
 
-  TK_INLINE void load_panel(Panel to, const char* const* rows, int count) const {
-    pairs::pack_lines<Side::kB>(to, Listed{rows}, count, head_);
+  TK_INLINE void load_panel(Panel to, const char* const* rows, int count, int width) const {
+    pairs::pack_lines<Side::kB>(to, Listed{rows}, count, width);
   }
 
   TK_INLINE void load_block(Block& to, const char* const* rows, int count) const {
-    if (to.plain) pairs::pack_lines<Side::kA>(to.plain, Listed{rows}, count, head_);
-    if (to.transposed) pairs::pack_terms<Side::kA>(to.transposed, Listed{rows}, head_, count);
+    if (to.plain) pairs::pack_lines<Side::kA>(to.plain, Listed{rows}, count, to.width);
+    if (to.transposed) pairs::pack_terms<Side::kA>(to.transposed, Listed{rows}, to.width, count);
     to.panel = pairs::panel_size(count);
   }
 
@@ -72,11 +76,11 @@ class PairEngine {
 
   TK_INLINE void multiply(float* scores, Block block, int first, int count, Panel panel,
                           int lanes) {
-    const int64_t size = pairs::panel_size(head_);
+    const int64_t size = pairs::panel_size(block.width);
     for (int i = 0; i < count; i += 32) {
       pairs::Product product(scores + i * kWidth, kWidth, false, count - i, lanes);
-      product.add_terms<true>({block.plain + (first + i) / 16 * size, size}, {panel, size}, head_,
-                              ahead_, pace_);
+      product.add_terms<true>({block.plain + (first + i) / 16 * size, size}, {panel, size},
+                              block.width, ahead_, pace_);
       product.finish(scores + i * kWidth, kWidth);
     }
   }
@@ -98,8 +102,8 @@ class PairEngine {
         }
       }
     };
-    const int64_t size = pairs::panel_size(head_);
-    const int share = 2 * ceil_div(16, padded_ / 32);  // of 32 rows, for each 32 terms
+    const int64_t size = pairs::panel_size(block.width);
+    const int share = 2 * ceil_div(16, ceil_div(block.width, 32));  // of 32 rows, for each 32 terms
     for (int i = 0; i < count; i += 32) {
       pairs::Product product(row(i), kWidth, false, 32, kWidth);
       for (int64_t at = 0; at < size; at += pairs::kTileElements) {
@@ -114,8 +118,8 @@ class PairEngine {
 
   TK_INLINE void accumulate(float* sums, Block block, int first, int count, Weights weights,
                             int lanes) {
-    for (int d = 0; d < head_; d += 32) {
-      pairs::Product product(sums + d * kWidth, kWidth, true, head_ - d, lanes);
+    for (int d = 0; d < block.width; d += 32) {
+      pairs::Product product(sums + d * kWidth, kWidth, true, block.width - d, lanes);
       product.add_terms<true>({block.transposed + d / 16 * block.panel + 16 * first, block.panel},
                               {weights, kWeightsPanel}, count, ahead_, pace_);
       product.finish(sums + d * kWidth, kWidth);
@@ -141,7 +145,7 @@ class PairEngine {
     _mm512_store_si512(to, _mm512_permutexvar_epi16(interleave, halves));
   }
 
-  const int head_, padded_;
+  const int widest_;
   RowFetcher<Isa> ahead_;
   int pace_ = 0;  // lines for each 32 terms
 };

@@ -103,7 +103,7 @@ class Arena {
 
 // Waking a thread costs about as much as this many multiply-adds.
 TK_INLINE int64_t useful_threads(const AttentionProblem& p) {
-  return lesser(p.lse_count() * (mean_keys(p) + 8) * p.head_size / (1 << 16), 1e6);
+  return lesser(p.lse_count() * (mean_keys(p) + 8) * p.widest() / (1 << 16), 1e6);
 }
 
 // Calls `Task(arena, arguments...).run(work)` for each of the tiling's tiles.

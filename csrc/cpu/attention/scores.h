@@ -1,24 +1,35 @@
-// The arithmetic on a vector of scores.
+// The Math of common/attention/scores.h for a vector, and the exponentials of its softmax.
 #pragma once
 
-#include "common/attention/scoring.h"
+#include "common/attention/scores.h"
 #include "cpu/simd.h"
 
 namespace torchkeel::cpu {
 
-template <class Isa, class Real>
-struct VectorScores {
+template <class Isa, class Real_>
+struct VectorMath {
+  using Real = Real_;
   using S = Simd<Isa, Real>;
   using Vec = typename S::Vec;
   using Ints = typename S::Ints;
   using Words = typename VectorOf<uint32_t, S::kLanes>::Type;
 
-  // Whose score each lane is. Queries and keys are positions in their sequence.
-  struct Pairs {
-    Ints query, key;
-    Vec slope;
-    Ints salt;
-  };
+  using Value = Vec;
+  using Index = Ints;
+
+  template <class Vector, class Element>
+  TK_INLINE static void set(Vector& vector, int lane, Element value) {
+    vector[lane] = value;
+  }
+
+  TK_INLINE static Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+  TK_INLINE static Words word(Ints x) { return __builtin_convertvector(x, Words); }
+  TK_INLINE static Vec magnitude(Ints x) { return __builtin_convertvector(x < 0 ? -x : x, Vec); }
+
+  template <class Condition>
+  TK_INLINE static Vec where(Condition holds, Real value) {
+    return __builtin_convertvector(holds, Ints) ? S::all(value) : Vec{};
+  }
 
   TK_INLINE static Vec max(Vec a, Vec b) { return a > b ? a : b; }
 
@@ -56,28 +67,6 @@ struct VectorScores {
     const Vec rest = exp2_parts((x < 0 ? x : -x) * Real(2 * kLog2E), whole);
     const Vec less_one = whole * rest + (whole - 1), t = less_one / (less_one + 2);
     return x < 0 ? t : -t;
-  }
-
-  // For `scoring.adjusts`. Where there is a softcap, also sets `derivative` to its own.
-  TK_INLINE static Vec adjust(const Scoring<Real>& scoring, int shift, const Pairs& pairs,
-                              Vec product, Vec& derivative) {
-    Vec x = product * scoring.gain;
-    if (scoring.cap > 0) {
-      const Vec t = tanh(x);
-      x = t * scoring.cap, derivative = 1 - t * t;
-    }
-    // Forward and backward must round alike, so the compiler is left only one product to fuse.
-    asm("" : "+m"(x));
-    const Vec distance = __builtin_convertvector(pairs.query + shift - pairs.key, Vec);
-    return x - pairs.slope * max(distance, -distance);
-  }
-
-  // What dropout multiplies weights by.
-  TK_INLINE static Vec kept(const Scoring<Real>& scoring, const Pairs& pairs) {
-    const Words draw = dropout_draw(__builtin_convertvector(pairs.salt, Words),
-                                    __builtin_convertvector(pairs.query, Words),
-                                    __builtin_convertvector(pairs.key, Words));
-    return __builtin_convertvector(draw >= scoring.threshold, Ints) ? S::all(scoring.boost) : Vec{};
   }
 
  private:

@@ -18,14 +18,14 @@ class TiledTask {
 
   // As many rows as stay in L2 with their sums, but few enough that every thread has several tasks.
   static int rows_per_task(const AttentionProblem& p, int64_t all_rows, const Context& context) {
-    const int64_t fitting = kMostOwned * 128 * sizeof(float) / (p.head_size * sizeof(Real));
+    const int64_t fitting = kMostOwned * 128 * sizeof(float) / (p.widest() * sizeof(Real));
     const int64_t shared = context.threads == 1 ? all_rows : all_rows / (4 * context.threads);
     return clamped(round_up(lesser(fitting, shared), kWidth), kWidth, kMostOwned);
   }
 
  protected:
   using S = Simd<Isa, Real>;
-  using Math = VectorScores<Isa, Real>;
+  using Math = VectorMath<Isa, Real>;
   using Vec = typename S::Vec;
   using Ints = typename S::Ints;
   static constexpr int kLanes = S::kLanes, kVectors = kWidth / kLanes;
@@ -33,8 +33,7 @@ class TiledTask {
   // What one vector's lanes need to know of their rows. Lanes past the last row see nothing.
   struct Lanes {
     Ints position, head, first, end;
-    Vec slope;
-    Ints salt;
+    Scorer<Math> scorer;
     Vec peak;
     Vec sum, settled_peak, settled_sum;  // forward
     Vec lse, delta;                      // backward, where the rows are queries
@@ -45,9 +44,10 @@ class TiledTask {
     int panel, lanes;
     int offset;  // in the step
     int first, count;
-    int open_begin, open_end;  // the rows of it that every lane sees
+    int head;    // where the streamed rows are queries
+    Range open;  // the rows of it that every lane sees, counted from `first`
 
-    bool is_edge() const { return open_end - open_begin < count; }
+    bool is_edge() const { return open.end - open.begin < count; }
   };
 
   TiledTask(Arena& arena, const AttentionProblem& p, const Tiling& tiling,
@@ -57,18 +57,18 @@ class TiledTask {
         scoring_(scoring),
         engine_(arena, p),
         panels_(tiling.rows() / kWidth),
-        sums_size_(round_up(p.head_size, 32) * kWidth),
         lanes_(arena.take<Lanes>(panels_ * kVectors)),
-        rows_(arena.take<Real>(kLanes * Rows<Isa, Real>::stride(p.head_size))) {}
+        rows_(arena.take<Real>(kLanes * Rows<Isa, Real>::stride(p.widest()))) {}
 
   // A tensor's owned rows. Each panel has the same size.
   struct Panels {
     typename Products::Panel at[kMostOwned / kWidth];
+    int width;
   };
 
-  Panels take_panels(Arena& arena) const {
-    Panels panels{};
-    for (int i = 0; i < panels_; ++i) panels.at[i] = engine_.take_panel(arena);
+  Panels take_panels(Arena& arena, int width) const {
+    Panels panels{{}, width};
+    for (int i = 0; i < panels_; ++i) panels.at[i] = engine_.take_panel(arena, width);
     return panels;
   }
 
@@ -76,34 +76,35 @@ class TiledTask {
   // now and then `recent` is added to `settled`, and starts again.
   struct Sums {
     Real *recent, *settled;
+    int width;
+
+    // Where owned row r's column starts.
+    TK_INLINE int at(int r) const { return r / kWidth * kWidth * round_up(width, 32) + r % kWidth; }
   };
 
-  Sums take_sums(Arena& arena, int64_t most_streamed) const {
-    const int size = panels_ * sums_size_;
-    return {arena.take<Real>(size), arena.take<Real>(most_streamed < kSettleAfter ? 0 : size)};
+  Sums take_sums(Arena& arena, int width, int64_t most_streamed) const {
+    const int size = panels_ * kWidth * round_up(width, 32);
+    return {arena.take<Real>(size), arena.take<Real>(most_streamed < kSettleAfter ? 0 : size),
+            width};
   }
 
-  void clear(const Work& w, Real* sums) const {
-    std::memset(sums, 0, ceil_div(w.rows, kWidth) * sums_size_ * sizeof(Real));
+  void clear(const Work& w, const Sums& sums, Real* level) const {
+    std::memset(level, 0, sums.at(round_up(w.rows, kWidth)) * sizeof(Real));
   }
 
   // First multiplies each settled row by what `correct(lanes)` gives for it.
   template <class Correct>
   void settle(const Work& w, const Sums& sums, Correct correct) const {
-    if (!has_settled_) clear(w, sums.settled);
+    if (!has_settled_) clear(w, sums, sums.settled);
     for (int r = 0; r < w.rows; r += kLanes) {
       const Vec correction = correct(lanes_[r / kLanes]);
-      for (int d = 0, at = r / kWidth * sums_size_ + r % kWidth; d < p_.head_size;
-           ++d, at += kWidth) {
+      for (int d = 0, at = sums.at(r); d < sums.width; ++d, at += kWidth) {
         S::store(sums.settled + at,
                  S::load(sums.settled + at) * correction + S::load(sums.recent + at));
       }
     }
-    clear(w, sums.recent);
+    clear(w, sums, sums.recent);
   }
-
-  // Where the whole of a sum is. If the task has settled, it must first do so once more.
-  Real* total(const Sums& sums) const { return has_settled_ ? sums.settled : sums.recent; }
 
   // Calls `f(lanes, lane, position, head)` for each owned row, once its lane is filled in.
   template <class F>
@@ -114,7 +115,8 @@ class TiledTask {
       const int i = r % kLanes, position = tiling_.position(w.row + r),
                 head = tiling_.head(w, w.row + r);
       lanes.position[i] = position, lanes.head[i] = head;
-      lanes.first[i] = w.band.first(position), lanes.end[i] = w.band.end(position);
+      const Range seen = w.seen_by(position);
+      lanes.first[i] = seen.begin, lanes.end[i] = seen.end;
       f(lanes, i, position, head);
     }
   }
@@ -136,48 +138,53 @@ class TiledTask {
     const char* rows[kWidth];
     const int begin = panel * kWidth, end = lesser(begin + kWidth, w.rows);
     list_own(rows, tensor, extent, begin, end);
-    engine_.load_panel(to.at[panel], rows, end - begin);
+    engine_.load_panel(to.at[panel], rows, end - begin, to.width);
   }
 
-  // Loads each step of the two streamed tensors, whose rows `locate(position, one, other)` finds,
-  // and calls `f` with its parts. Meanwhile the next step is fetched, after up to 2 * kMostOwned
-  // rows that `also(list, is_first, is_last)` lists. Calls `settle_all` when the sums need it.
-  template <class Locate, class Also, class Settle, class F>
-  void stream(const Work& w, typename Products::Block (&blocks)[2], int products_per_part,
+  // Loads each block of the two streamed tensors, whose rows `locate(position, head, one, other)`
+  // finds, and calls `f` with its parts. Meanwhile the next block is fetched, after up to
+  // 2 * kMostOwned rows that `also(list, is_first, is_last)` lists. Calls `settle_all` when the
+  // sums need it.
+  template <Owns kOwns, class Locate, class Also, class Settle, class F>
+  void stream(const Work& w, typename Products::Block (&loaded)[2], int products_per_part,
               Locate locate, Also also, Settle settle_all, F f) {
     const char* list[2 * kMostOwned + 2 * kStep];
     const char** rows = list;
-    auto find = [&](int first) {
-      const int count = clamped(w.end - first, 0, kStep);
-      for (int i = 0; i < count; ++i) locate(first + i, rows[i], rows[count + i]);
+    Blocks<kOwns> blocks(w, kStep, p_.group());
+    auto find = [&] {
+      const int count = blocks.more() ? blocks.count() : 0;
+      for (int i = 0; i < count; ++i) {
+        locate(blocks->first + i, blocks->head, rows[i], rows[count + i]);
+      }
       return count;
     };
-    for (int first = w.begin, count = find(first); count > 0; first += kStep) {
-      for (int t = 0; t < 2; ++t) engine_.load_block(blocks[t], rows + t * count, count);
-      rows = also(list, first == w.begin, first + count == w.end);
-      const int next = find(first + kStep);
-      engine_.fetch({list, int(rows - list) + 2 * next, p_.head_size * size_of(p_.dtype)},
+    for (int count = find(), unsettled = 0, done = 0; blocks.more(); ++done) {
+      const Block block = *blocks;
+      for (int t = 0; t < 2; ++t) engine_.load_block(loaded[t], rows + t * count, count);
+      blocks.next();
+      rows = also(list, done == 0, !blocks.more());
+      const int next = find();
+      engine_.fetch({list, int(rows - list) + 2 * next, p_.widest() * size_of(p_.dtype)},
                     products_per_part * ceil_div(w.rows, kWidth));
-      for_each_part(w, first, count, f);
-      if ((unsettled_ += count) >= kSettleAfter) settle_all(), has_settled_ = true, unsettled_ = 0;
+      for_each_part(w, block, f);
+      if ((unsettled += count) >= kSettleAfter) settle_all(), has_settled_ = true, unsettled = 0;
       count = next;
     }
+    if (has_settled_) settle_all();
   }
 
-  // Calls `f` with the part of the `count` streamed rows from `first` on that each panel sees.
+  // Calls `f` with the part of a block that each panel sees.
   template <class F>
-  void for_each_part(const Work& w, int first, int count, F f) const {
+  void for_each_part(const Work& w, const Block& block, F f) const {
     for (int r = 0; r < w.rows; r += kWidth) {
       const int lanes = lesser(kWidth, w.rows - r);
       const int top = tiling_.position(w.row + r), bottom = tiling_.position(w.row + r + lanes - 1);
-      const int begin = greater(w.band.first(top), first),
-                end = lesser(w.band.end(bottom), first + count);
-      if (begin >= end) continue;
-      const int offset = (begin - first) / Products::kAlign * Products::kAlign;
-      const int start = first + offset, seen = end - start;
-      const int open = clamped(w.band.first(bottom) - start, 0, seen);
-      f(Part{r / kWidth, lanes, offset, start, seen, open,
-             clamped(w.band.end(top) - start, open, seen)});
+      const Range seen = block.share_of(w.seen_by_any(top, bottom));
+      if (seen.begin >= seen.end) continue;
+      const int offset = seen.begin / Products::kAlign * Products::kAlign;
+      const Block part = block.part(offset, seen.end - offset);
+      f(Part{r / kWidth, lanes, offset, part.first, part.size, part.head,
+             part.share_of(w.seen_by_all(top, bottom))});
     }
   }
 
@@ -188,35 +195,33 @@ class TiledTask {
 
   // Writes sums, each row's multiplied by what `factor(lanes)` gives for it.
   template <class Factor>
-  void store(const Work& w, const Heads& tensor, const Extent& extent, Real* sums,
+  void store(const Work& w, const Heads& tensor, const Extent& extent, const Sums& sums,
              Factor factor) const {
-    const int stride = Rows<Isa, Real>::stride(p_.head_size);
+    const int stride = Rows<Isa, Real>::stride(sums.width);
     for (int r = 0; r < w.rows; r += kLanes) {
-      Real* column = sums + r / kWidth * sums_size_ + r % kWidth;
-      scale(column, factor(lanes_[r / kLanes]));
-      MatrixOps<Isa, Real>::template transpose<true>(rows_, stride, column, kWidth, p_.head_size,
+      Real* column = (has_settled_ ? sums.settled : sums.recent) + sums.at(r);
+      scale(column, sums.width, factor(lanes_[r / kLanes]));
+      MatrixOps<Isa, Real>::template transpose<true>(rows_, stride, column, kWidth, sums.width,
                                                      kLanes);
       for (int i = 0; i < lesser(kLanes, w.rows - r); ++i) {
         Rows<Isa, Real>::store(own_row(tensor, extent, r + i), p_.dtype, rows_ + i * stride,
-                               p_.head_size);
+                               sums.width);
       }
     }
   }
 
-  TK_INLINE void scale(Real* column, Vec factor) const {
+  TK_INLINE static void scale(Real* column, int width, Vec factor) {
 #pragma GCC unroll 4
-    for (int d = p_.head_size; d > 0; --d, column += kWidth)
-      S::store(column, S::load(column) * factor);
+    for (; width > 0; --width, column += kWidth) S::store(column, S::load(column) * factor);
   }
 
   const AttentionProblem& p_;
   const Tiling& tiling_;
   const Scoring<Real>& scoring_;
   Products engine_;
-  const int panels_, sums_size_;
+  const int panels_;
   Lanes* const lanes_;
   Real* const rows_;
-  int unsettled_ = 0;
   bool has_settled_ = false;
 };
 

@@ -1,39 +1,22 @@
 // Chooses the kernel for attention on CUDA.
 #include "gpu/attention/dispatch.h"
 
+#include "cuda/attention/tuned.h"
 #include "cuda/kernels.h"
 
 namespace torchkeel::cuda {
-
-template <Family, class T, int kHead>
-void attention_sm80(const AttentionProblem&, const Context&);
-template <class T, int kHead>
-void attention_decode_sm80(const AttentionProblem&, const Context&);
-template <Family, class T, int kHead>
-void attention_sm90(const AttentionProblem&, const Context&);
-template <class T, int kHead>
-void attention_backward_sm80(const AttentionProblem&, const AttentionGradients&, const Context&);
-template <class T, int kHead>
-void attention_backward_sm90(const AttentionProblem&, const AttentionGradients&, const Context&);
 
 namespace {
 
 using gpu::Served;
 using keel::receipt::has;
 
-// The best path for a problem that suits_tuned. `like_q` is a further input shaped as q is.
-Path usable_path(const AttentionProblem& p, const Heads& like_q, Path best) {
-  // The copy engine takes no empty tensor, and no stride of 0. Its boxes have a multiple of 8 rows,
-  // and must not cross a page.
-  bool suits_tma = p.batch > 0 && p.q_rows > 0 && p.k_rows > 0 &&
-                   (!p.pages || (p.page_size % 8 == 0 && !p.cache_begins));
-  for (const Heads* tensor : {&p.q, &like_q, &p.k, &p.v}) {
-    const bool keys = tensor == &p.k || tensor == &p.v;
-    const int items = keys ? (p.pages ? p.page_count : p.k_items) : p.q_starts ? 1 : p.batch;
-    suits_tma &= tensor->row > 0 && (tensor->item > 0 || items == 1) &&
-                 (tensor->head > 0 || (keys ? p.kv_heads : p.heads) == 1);
-  }
-  return lesser(best, suits_tma ? Path::kSm90 : Path::kSm80);
+// The best path for a problem that suits_tuned. `like_out` is as for `features_of`.
+Path usable_path(const AttentionProblem& p, const Heads& like_out, Path best) {
+  const Features needed = features_of(p, like_out);
+  return lesser(best, serves(sm90_features(p), needed) ? Path::kSm90
+                      : serves(kSm80Features, needed)  ? Path::kSm80
+                                                       : Path::kPortable);
 }
 
 template <Family kFamily, class T, int kHead>

@@ -21,9 +21,10 @@ class KeySplits {
   int count() const { return count_; }
 
   // Where the splits write a gradient, as if each had `k_items` items of its own.
-  Heads parts_of(const Heads& gradient, const AttentionProblem& p, const Context& context) const {
+  Heads parts_of(const Heads& gradient, int width, const AttentionProblem& p,
+                 const Context& context) const {
     if (count_ == 1) return gradient;
-    const int64_t head = 2 * p.head_size, row = head * p.kv_heads, item = row * p.k_rows;
+    const int64_t head = 2 * width, row = head * p.kv_heads, item = row * p.k_rows;
     return {context.allocator.get<char>(item * p.k_items * count_), item, row, head};
   }
 
@@ -33,9 +34,10 @@ class KeySplits {
 
 // The gradients are dense. A thread adds eight elements of one.
 template <class T>
-__global__ void add_splits_kernel(AttentionGradients parts, AttentionGradients g, int64_t pieces,
+__global__ void add_splits_kernel(AttentionGradients parts, AttentionGradients g, int items,
                                   int splits) {
   using Piece = gpu::Pack<T, 8>;
+  const int64_t pieces = (blockIdx.y ? parts.v.item : parts.k.item) * items / 16;
   const int64_t index = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const auto* from = reinterpret_cast<const Piece*>(blockIdx.y ? parts.v.data : parts.k.data);
   gpu::await_predecessor();
@@ -55,9 +57,9 @@ __global__ void add_splits_kernel(AttentionGradients parts, AttentionGradients g
 template <class T>
 void add_splits(const AttentionProblem& p, const AttentionGradients& parts,
                 const AttentionGradients& g, int splits, const Context& context) {
-  const int64_t pieces = parts.k.item * p.k_items / 16;
+  const int64_t pieces = greater(parts.k.item, parts.v.item) * p.k_items / 16;
   gpu::launch_early(add_splits_kernel<T>, dim3(ceil_div(pieces, 256), 2), 256, context, parts, g,
-                    pieces, splits);
+                    p.k_items, splits);
 }
 
 }  // namespace torchkeel::cuda

@@ -5,6 +5,7 @@
 // as their rows, so they feed the next product straight from registers.
 #pragma once
 
+#include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/sm80_tile.cuh"
 
 namespace torchkeel::cuda {
@@ -19,11 +20,9 @@ struct BackwardShape {
   static constexpr int kSharedBytes = kTileBytes + 2 * kStep * sizeof(Statistics);
 };
 
-template <class T, int kHead, Pass kPass, class Shape = BackwardShape<kHead>>
-__global__ void __launch_bounds__(Shape::kThreads)
-    backward_kernel(const __grid_constant__ AttentionLaunch launch) {
+template <class T, int kHead, class Rows, class Shape = BackwardShape<kHead>>
+__device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   extern __shared__ __align__(128) char dynamic_shared[];
-  using Rows = BackwardRows<kPass>;
   constexpr bool kKeys = Rows::kOwnsKeys;
   // With two sets of sums, a warp has registers for the scores of only half a step at a time.
   constexpr int kStep = Shape::kStep, kCols = kKeys && kHead == 128 ? kStep / 2 : kStep;
@@ -38,9 +37,10 @@ __global__ void __launch_bounds__(Shape::kThreads)
     const Extent& extent = keys ? w.s.k : w.s.q;
     tiles.load_row(r, row_at(keys ? p.k : p.q, extent, position, head), exists, p.head_size);
     (tiles + 1).load_row(r, row_at(keys ? p.v : launch.g.out, extent, position, head), exists,
-                         p.head_size);
+                         p.value_size);
   };
-  auto load_step = [&](int first, int head, int stage) {
+  auto load_step = [&](const Block& block, int stage) {
+    const int first = block.first, head = block.head;
     stages.template for_each_row<Shape::kThreads>([&](int r) {
       load_pair(stages + 2 * stage, !kKeys, r, first + r < w.end, first + r, head);
     });
@@ -50,29 +50,28 @@ __global__ void __launch_bounds__(Shape::kThreads)
           launch.statistics()[p.lse_index(w.s, lesser(first + r, w.end - 1), head)];
     }
   };
-  const int group = kKeys ? p.group() : 1;
-  int first = w.begin, head = w.head * group;
-  const int end_head = w.begin < w.end ? head + group : head;
-  if (head < end_head) {
+  Blocks<Rows::kOwns> blocks(w, kStep, p.group());
+  if (blocks.more()) {
     own.template for_each_row<Shape::kThreads>([&](int r) {
       load_pair(own, kKeys, r, r < w.rows, launch.tiling.position(w.row + r),
                 launch.tiling.head(w, w.row + r));
     });
-    load_step(first, head, 0);
+    load_step(*blocks, 0);
   }
 
   const int row = threadIdx.x / 32 * 16;
   const Rows rows(launch, launch.tiling, w, row);
   float sums[1][kHead / 2] = {}, value_sums[1][kHead / 2] = {};
-  for (int stage = 0; head < end_head; stage ^= 1) {
+  for (int stage = 0; blocks.more(); stage ^= 1) {
     wait_copies<0>();
     __syncthreads();
-    typename Rows::Step step{first, head, statistics[stage]};
-    if ((first += kStep) >= w.end) first = w.begin, ++head;
-    if (head < end_head) load_step(first, head, stage ^ 1);
+    const Block block = *blocks;
+    blocks.next();
+    if (blocks.more()) load_step(*blocks, stage ^ 1);
     const auto streamed = stages + 2 * stage;
 #pragma unroll 1
-    for (int col = 0; col < kStep; col += kCols, step.first += kCols, step.statistics += kCols) {
+    for (int col = 0; col < kStep; col += kCols) {
+      const typename Rows::Step step{block.part(col, kCols), statistics[stage] + col};
       float x[1][kCols / 2], grads[1][kCols / 2];
       multiply<T>(x, own, row, streamed, col);
       if constexpr (Rows::kScores) multiply<T>(grads, own + 1, row, streamed + 1, col);
@@ -83,6 +82,14 @@ __global__ void __launch_bounds__(Shape::kThreads)
     }
   }
   rows.template write<T>(launch, w, sums[0], value_sums[0]);
+}
+
+template <class T, int kHead, Pass kPass>
+__global__ void __launch_bounds__(BackwardShape<kHead>::kThreads)
+    backward_kernel(const __grid_constant__ AttentionLaunch launch) {
+  with_plainness(launch, [&](auto plain) TK_INLINE_LAMBDA {
+    differentiate<T, kHead, BackwardRows<kPass, decltype(plain)::value>>(launch);
+  });
 }
 
 }  // namespace sm80
@@ -97,7 +104,7 @@ void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients
                               ? Tiling(p, Owns::kQueries, Shape::kRows, p.group())
                               : Tiling(p, Owns::kKeys, Shape::kRows, 1);
     sm80::launch(sm80::backward_kernel<T, kHead, kPass>, Shape::kThreads, Shape::kSharedBytes,
-                 {p, Scoring<float>(p), tiling, {}, g}, context);
+                 {p, Scoring<float>(p.scores), tiling, {}, g}, context);
   });
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/attention/faults.h"
+#include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm80_tile.cuh"
 #include "gpu/attention/rows.h"
 #include "gpu/early_launch.cuh"
@@ -69,7 +70,7 @@ __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work&
   int64_t index = p.lse_index(w.s, position, head);
   if (launch.partials.out != nullptr) {
     index += w.split * p.lse_count();
-    *reinterpret_cast<float4*>(launch.partials.out + index * p.head_size + col) = piece.out;
+    *reinterpret_cast<float4*>(launch.partials.out + index * p.value_size + col) = piece.out;
     if (col == 0) launch.partials.softmax[index] = piece.softmax;
     return;
   }
@@ -94,9 +95,9 @@ template <class T, int kHead>
 __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work& w,
                                        WarpMemory<kHead>& memory, bool once) {
   const AttentionProblem& p = launch.p;
-  const int lane = threadIdx.x % 32, begin = w.begin + threadIdx.x / 32 * kKeys;
+  const int lane = threadIdx.x % 32;
   const typename WarpMemory<kHead>::Tile ring{shared_address(memory.ring)};
-  const int step = warps() * kKeys;
+  Blocks blocks = Blocks(w, kKeys).dealt_to(threadIdx.x / 32, warps());
   const uint64_t policy = cache_policy(once);
 
   // Lanes 0 to 15 each look up a key, and the others its value, a step before it is fetched.
@@ -105,23 +106,24 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
     return first < w.end ? p.slot<Family::kDecode>(w.s, lesser(first + lane % kKeys, w.end - 1))
                          : Slot{};
   };
-  Slot slot = look_up(begin);
-  auto fetch = [&](int first, int stage) TK_INLINE_LAMBDA {
+  Slot slot = look_up(blocks->first);
+  auto fetch = [&](int ahead, int stage) TK_INLINE_LAMBDA {
+    const int first = blocks.first_after(ahead);
     if (first < w.end) {
       const auto address = reinterpret_cast<uintptr_t>(tensor.at(slot.item, slot.row, w.head));
-      slot = look_up(first + step);
+      slot = look_up(blocks.first_after(ahead + 1));
 #pragma unroll
       for (int i = 0; i < 2 * kKeys; i += 4) {
         const int row = i % kKeys + lane / 8;
         const auto* from = reinterpret_cast<const char*>(__shfl_sync(~0u, address, i + lane / 8));
         (ring + (2 * stage + i / kKeys))
-            .load_row(row, from, first + row < w.end, p.head_size, policy);
+            .load_row(row, from, first + row < w.end, p.width(i / kKeys), policy);
       }
     }
     commit_copies();
   };
 #pragma unroll 1
-  for (int stage = 0; stage < kStages; ++stage) fetch(begin + stage * step, stage);
+  for (int stage = 0; stage < kStages; ++stage) fetch(stage, stage);
 
   ForwardRows rows(launch.tiling, w, 0);
   uint32_t queries[kHead / 4];
@@ -138,7 +140,7 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
   if (finds_fault(launch, w)) rows.softmax[0].sum = rows.softmax[1].sum = kNan<float>;
 
   float sums[1][kHead / 2] = {};
-  for (int first = begin, stage = 0; first < w.end; first += step) {
+  for (int stage = 0; blocks.more(); blocks.next()) {
     wait_copies<kStages - 1>();
     __syncwarp();
     float x[1][kKeys / 2] = {};
@@ -150,11 +152,11 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
       mma<T>(x[0], queries + 2 * piece, keys[0], keys[1]);
       mma<T>(x[0] + 4, queries + 2 * piece, keys[2], keys[3]);
     }
-    rows.weigh(launch, w, first, x[0]);
+    rows.weigh(launch, w, *blocks, x[0]);
     rows.correct(sums[0]);
     sm80::accumulate<T>(sums, x, ring + (2 * stage + 1), 0);
     __syncwarp();
-    fetch(first + kStages * step, stage);
+    fetch(kStages, stage);
     if (++stage == kStages) stage = 0;
   }
 
@@ -184,7 +186,7 @@ __global__ void __launch_bounds__(32 * kMostWarps)
   __syncthreads();
   for (int i = threadIdx.x; i < w.rows * kHead / 4; i += blockDim.x) {
     const int row = i / (kHead / 4), col = i % (kHead / 4) * 4;
-    if (col >= launch.p.head_size) continue;
+    if (col >= launch.p.value_size) continue;
     write<T>(launch, w, row, col, merge_warps(memory, launch.scoring.factor, row, col));
   }
 }
@@ -218,7 +220,7 @@ inline Plan plan(const AttentionProblem& p, int tiles, int warp_bytes, const Con
 }
 
 inline bool reads_once(const AttentionProblem& p) {
-  const double bytes = 4.0 * p.batch * mean_keys(p) * p.kv_heads * p.head_size;
+  const double bytes = 2.0 * p.batch * mean_keys(p) * p.kv_heads * (p.head_size + p.value_size);
   return mean_queries(p) * p.group() <= kRows && gains_by_evicting_first(bytes);
 }
 
@@ -231,7 +233,7 @@ void attention_decode_sm80(const AttentionProblem& p, const Context& context) {
   const int tiles = Tiling(p, Owns::kQueries, kRows, p.group()).count();
   if (tiles == 0) return;
   const auto [warps, splits] = plan(p, tiles, kWarpBytes, context);
-  const AttentionLaunch launch{p, Scoring<float>(p),
+  const AttentionLaunch launch{p, Scoring<float>(p.scores),
                                Tiling(p, Owns::kQueries, kRows, p.group(), splits, kKeys),
                                gpu::allocate_partials<float>(p, splits, context)};
   allow_shared_memory(reinterpret_cast<const void*>(kernel<T, kHead>), context.shared_bytes - 1024,

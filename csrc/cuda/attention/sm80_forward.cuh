@@ -6,6 +6,7 @@
 // allow.
 #pragma once
 
+#include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm80_tile.cuh"
 
 namespace torchkeel::cuda {
@@ -38,30 +39,31 @@ __global__ void __launch_bounds__(Shape::kThreads)
       const Slot slot = p.slot<kFamily>(w.s, lesser(first + r, w.end - 1));
       const bool exists = first + r < w.end;
       (stages + stage).load_row(r, p.k.at(slot.item, slot.row, w.head), exists, p.head_size);
-      (stages + stage + 1).load_row(r, p.v.at(slot.item, slot.row, w.head), exists, p.head_size);
+      (stages + stage + 1).load_row(r, p.v.at(slot.item, slot.row, w.head), exists, p.value_size);
     });
     commit_copies();
   };
-  if (w.begin < w.end) {
+  Blocks blocks(w, Shape::kStep);
+  if (blocks.more()) {
     queries.template for_each_row<Shape::kThreads>([&](int r) {
       const char* from = row_at(p.q, w.s.q, tiling.position(w.row + r), tiling.head(w, w.row + r));
       queries.load_row(r, from, r < w.rows, p.head_size);
     });
-    load_step(w.begin, 0);
+    load_step(blocks->first, 0);
   }
 
   const int row = threadIdx.x / 32 * 16 * kTiles;
   ForwardRows rows[2] = {{tiling, w, row}, {tiling, w, row + 16}};
   float sums[kTiles][kHead / 2] = {};
-  for (int first = w.begin, stage = 0; first < w.end; first += Shape::kStep, stage ^= 2) {
+  for (int stage = 0; blocks.more(); blocks.next(), stage ^= 2) {
     wait_copies<0>();
     __syncthreads();
-    if (first + Shape::kStep < w.end) load_step(first + Shape::kStep, stage ^ 2);
+    if (blocks.first_after(1) < w.end) load_step(blocks.first_after(1), stage ^ 2);
     float x[kTiles][Shape::kStep / 2];
     multiply<T>(x, queries, row, stages + stage, 0);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      rows[t].weigh(launch, w, first, x[t]);
+      rows[t].weigh(launch, w, *blocks, x[t]);
       rows[t].correct(sums[t]);
     }
     accumulate<T>(sums, x, stages + stage + 1, 0);
@@ -77,7 +79,8 @@ template <Family kFamily, class T, int kHead>
 void attention_sm80(const AttentionProblem& p, const Context& context) {
   using Shape = sm80::ForwardShape<kHead>;
   sm80::launch(sm80::forward_kernel<T, kHead, kFamily>, Shape::kThreads, Shape::kSharedBytes,
-               {p, Scoring<float>(p), Tiling(p, Owns::kQueries, Shape::kRows, p.group())}, context);
+               {p, Scoring<float>(p.scores), Tiling(p, Owns::kQueries, Shape::kRows, p.group())},
+               context);
 }
 
 }  // namespace torchkeel::cuda

@@ -23,14 +23,14 @@ struct SharedTile {
   }
 
   // Starts this thread's share of copying a row. Zeros stand in for a row that doesn't exist, and
-  // for columns past the head size.
+  // for columns past its width.
   template <class... Policy>
-  __device__ __forceinline__ void load_row(int row, const char* from, bool exists, int head_size,
+  __device__ __forceinline__ void load_row(int row, const char* from, bool exists, int width,
                                            Policy... policy) const {
 #pragma unroll
     for (int chunk = 0; chunk < kHead / 64; ++chunk) {
       const int piece = 8 * chunk + threadIdx.x % 8;
-      copy_async(at(row, piece), from + 16 * piece, exists && 8 * piece < head_size ? 16 : 0,
+      copy_async(at(row, piece), from + 16 * piece, exists && 8 * piece < width ? 16 : 0,
                  policy...);
     }
   }

@@ -4,37 +4,37 @@
 // and nothing but the inputs passes through shared memory. A step is as wide as registers allow.
 #pragma once
 
+#include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/key_splits.cuh"
 #include "cuda/attention/sm90_pipeline.cuh"
 
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <int kHead, Pass kPass>
-using BackwardPipeline = Pipeline<kHead, 2,
-                                  kHead == 256                              ? 32
-                                  : kHead == 128 && kPass != Pass::kQueries ? 64
-                                                                            : 128,
-                                  2, kPass != Pass::kQueries>;
+constexpr int step_of(int head, Pass pass) {
+  return head == 256 ? 32 : head == 64 || (head == 128 && pass == Pass::kQueries) ? 128 : 64;
+}
 
-template <class T, Pass kPass, class Pipeline>
+template <class Sizes, Pass kPass>
+using BackwardPipeline =
+    Pipeline<Sizes, 2, step_of(Sizes::kHead, kPass), 2, kPass != Pass::kQueries>;
+
+template <class T, class Rows, class Pipeline>
 __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, Pipeline& shared,
                                                  int warp) {
-  using Rows = BackwardRows<kPass>;
-  constexpr int kHead = Pipeline::kHead, kStep = Pipeline::kStep;
-  const int group = Rows::kOwnsKeys ? launch.p.group() : 1;
+  constexpr int kHead = Pipeline::kHead, kValue = Pipeline::kValue, kStep = Pipeline::kStep;
   typename Pipeline::Position next;
   for (typename Pipeline::OwnPosition own_at;; own_at.advance()) {
     const Work w = shared.take_work(own_at);
     if (w.rows == 0) break;
     const Rows rows(launch, Unfolded{}, w, 16 * warp);
-    WarpgroupSums<T, kHead> sums, value_sums;
+    WarpgroupSums<T, kHead> sums;
+    WarpgroupSums<T, kValue> value_sums;
     sums.clear(), value_sums.clear();
 
-    int first = w.begin, head = w.head * group;
-    const int end_head = w.begin < w.end ? head + group : head;
-    if (head == end_head) shared.own_ring.release(own_at);
-    while (head < end_head) {
+    Blocks<Rows::kOwns> blocks(w, kStep, launch.p.group());
+    if (!blocks.more()) shared.own_ring.release(own_at);
+    while (blocks.more()) {
       WarpgroupSums<T, kStep> scores, grads;
       const auto a = shared.take(next), b = shared.take(next);
       cute::warpgroup_arrive();
@@ -42,19 +42,19 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
                                       false);
       cute::warpgroup_commit_batch();
       if constexpr (Rows::kScores) {
-        grads.template multiply<kHead>(shared.own_rows(own_at, 1, warp / 4), shared.as_columns(b),
-                                       false);
+        grads.template multiply<kValue>(shared.own_rows(own_at, 1, warp / 4), shared.as_columns(b),
+                                        false);
         cute::warpgroup_commit_batch();
       }
-      const typename Rows::Step step{first, head, shared.statistics[a.stage]};
-      if ((first += kStep) >= w.end) first = w.begin, ++head;
+      const typename Rows::Step step{*blocks, shared.statistics[a.stage]};
+      blocks.next();
       cute::warpgroup_wait<Rows::kScores>();
       scores.fence();
       rows.begin(launch, w, step, scores.at);
       scores.fence();
       cute::warpgroup_wait<0>();
       if constexpr (Rows::kScores) grads.fence();
-      if (head == end_head) shared.own_ring.release(own_at);
+      if (!blocks.more()) shared.own_ring.release(own_at);
       if constexpr (!Rows::kValues) shared.ring.release(b);
       rows.finish(launch, w, step, scores.at, grads.at);
 
@@ -74,13 +74,31 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
   }
 }
 
-template <class T, int kHead, Pass kPass>
-__global__ void __launch_bounds__(BackwardPipeline<kHead, kPass>::kThreads, 1)
+template <class T, Pass kPass, class Pipeline>
+__global__ void __launch_bounds__(Pipeline::kThreads, 1)
     backward_kernel(const __grid_constant__ AttentionLaunch launch,
                     const __grid_constant__ AttentionMaps maps) {
-  auto& shared = shared_storage<BackwardPipeline<kHead, kPass>>();
-  shared.template run<false>(launch, maps,
-                             [&](int warp) { consume_backward<T, kPass>(launch, shared, warp); });
+  auto& shared = shared_storage<Pipeline>();
+  shared.template run<false>(launch, maps, [&](int warp) TK_INLINE_LAMBDA {
+    with_plainness(launch, [&](auto plain) TK_INLINE_LAMBDA {
+      consume_backward<T, BackwardRows<kPass, decltype(plain)::value>>(launch, shared, warp);
+    });
+  });
+}
+
+template <class T, class Sizes>
+void backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
+  const KeySplits splits(p, BackwardPipeline<Sizes, Pass::kKeys>::kRows, context);
+  AttentionGradients parts = g;
+  parts.k = splits.parts_of(g.k, p.head_size, p, context);
+  parts.v = splits.parts_of(g.v, p.value_size, p, context);
+  for_each_pass<Sizes::kHead>([&](auto pass) {
+    constexpr Pass kPass = decltype(pass)::value;
+    using Pipeline = BackwardPipeline<Sizes, kPass>;
+    launch<Pipeline>(backward_kernel<T, kPass, Pipeline>, p, parts,
+                     kPass == Pass::kQueries ? 1 : splits.count(), context);
+  });
+  if (splits.count() > 1) add_splits<T>(p, parts, g, splits.count(), context);
 }
 
 }  // namespace sm90
@@ -88,16 +106,8 @@ __global__ void __launch_bounds__(BackwardPipeline<kHead, kPass>::kThreads, 1)
 template <class T, int kHead>
 void attention_backward_sm90(const AttentionProblem& p, const AttentionGradients& g,
                              const Context& context) {
-  const KeySplits splits(p, sm90::BackwardPipeline<kHead, Pass::kKeys>::kRows, context);
-  AttentionGradients parts = g;
-  parts.k = splits.parts_of(g.k, p, context), parts.v = splits.parts_of(g.v, p, context);
-  for_each_pass<kHead>([&](auto pass) {
-    constexpr Pass kPass = decltype(pass)::value;
-    sm90::launch<sm90::BackwardPipeline<kHead, kPass>>(
-        sm90::backward_kernel<T, kHead, kPass>, p, parts,
-        kPass == Pass::kQueries ? 1 : splits.count(), context);
-  });
-  if (splits.count() > 1) add_splits<T>(p, parts, g, splits.count(), context);
+  sm90::with_widths<kHead>(p,
+                           [&](auto sizes) { sm90::backward<T, decltype(sizes)>(p, g, context); });
 }
 
 }  // namespace torchkeel::cuda

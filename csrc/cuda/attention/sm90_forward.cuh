@@ -6,6 +6,7 @@
 // faster to have more warpgroups, each doing one thing at a time, and to let them drift apart.
 #pragma once
 
+#include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm90_pipeline.cuh"
 
 namespace torchkeel::cuda {
@@ -23,7 +24,7 @@ struct ForwardTile {
   const typename Pipeline::OwnPosition own_at;
   const int group, warp;  // the latter within its warpgroup
   ForwardRows rows{Unfolded{}, w, 64 * group + 16 * warp};
-  WarpgroupSums<T, kHead> sums{};
+  WarpgroupSums<T, Pipeline::kValue> sums{};
 
   __device__ __forceinline__ void issue_scores(WarpgroupSums<T, kStep>& scores, Position keys) {
     cute::warpgroup_arrive();
@@ -32,13 +33,13 @@ struct ForwardTile {
     cute::warpgroup_commit_batch();
   }
 
-  // Once the scores of the keys from `first` on are there. `last` if no more will be asked for.
-  __device__ __forceinline__ void weigh(WarpgroupSums<T, kStep>& scores, Position keys, int first,
-                                        bool last) {
+  // Once the scores of a block are there. `last` if no more will be asked for.
+  __device__ __forceinline__ void weigh(WarpgroupSums<T, kStep>& scores, Position keys,
+                                        const Block& block, bool last) {
     scores.fence();
     shared.ring.release(keys);
     if (last) shared.own_ring.release(own_at);
-    rows.weigh(launch, w, first, scores.at);
+    rows.weigh(launch, w, block, scores.at);
   }
 
   __device__ __forceinline__ void issue_sums(uint32_t (&weights)[kStep / 4], Position values) {
@@ -79,16 +80,17 @@ class InTurns {
 
   __device__ __forceinline__ void run(ForwardTile<T, Pipeline>& tile) {
     Pipeline& shared = tile.shared;
-    const int begin = tile.w.begin, end = tile.w.end;
-    if (begin < end) {
+    Blocks blocks(tile.w, kStep);
+    auto is_last = [&] { return blocks.first_after(1) >= tile.w.end; };
+    if (blocks.more()) {
       WarpgroupSums<T, kStep> scores;
       uint32_t weights[kStep / 4];
       auto keys = shared.take(next_);
       tile.issue_scores(scores, keys);
       cute::warpgroup_wait<0>();
-      tile.weigh(scores, keys, begin, begin + kStep >= end);
+      tile.weigh(scores, keys, *blocks, is_last());
       pack<T>(weights, scores.at);
-      for (int first = begin + kStep; first < end; first += kStep) {
+      for (blocks.next(); blocks.more(); blocks.next()) {
         const auto values = shared.take(next_);
         keys = shared.take(next_);
         await_turn();
@@ -96,7 +98,7 @@ class InTurns {
         tile.issue_sums(weights, values);
         pass_turn();
         cute::warpgroup_wait<1>();
-        tile.weigh(scores, keys, first, first + kStep >= end);
+        tile.weigh(scores, keys, *blocks, is_last());
         scores.fence();
         tile.await_sums(weights, values);
         pack<T>(weights, scores.at);
@@ -133,43 +135,44 @@ class Drifting {
   __device__ __forceinline__ void run(ForwardTile<T, Pipeline>& tile) {
     const Work& w = tile.w;
     const int row = 64 * group_, last = lesser(row + 64, w.rows) - 1;
-    first_ = w.begin;
-    end_ = row < w.rows ? lesser(w.band.end(w.row + last), w.end) : first_;
-    const int begin = lesser(w.band.first(w.row + row), end_);
-    while (first_ + kStep <= begin) skip(tile.shared);
-    if (first_ < end_) {
+    const Range seen = row < w.rows ? w.seen_by_any(w.row + row, w.row + last) : Range{0, 0};
+    Blocks blocks(w, kStep);
+    const int begin = lesser(seen.begin, seen.end);
+    for (; blocks->first + kStep <= begin; blocks.next()) skip(tile.shared);
+    if (blocks->first < seen.end) {
 #pragma unroll 1
-      while (first_ < end_) step(tile);
+      for (; blocks->first < seen.end; blocks.next()) {
+        step(tile, *blocks, blocks.first_after(1) >= seen.end);
+      }
     } else {
       tile.shared.own_ring.release(tile.own_at);
     }
     tile.finish();
-    while (first_ < w.end) skip(tile.shared);
+    for (; blocks.more(); blocks.next()) skip(tile.shared);
   }
 
  private:
   __device__ __forceinline__ void skip(Pipeline& shared) {
     shared.ring.release(shared.take(next_));
     shared.ring.release(shared.take(next_));
-    first_ += kStep;
   }
 
-  __device__ __forceinline__ void step(ForwardTile<T, Pipeline>& tile) {
+  __device__ __forceinline__ void step(ForwardTile<T, Pipeline>& tile, const Block& block,
+                                       bool is_last) {
     WarpgroupSums<T, kStep> scores;
     uint32_t weights[kStep / 4];
     const auto keys = tile.shared.take(next_);
     tile.issue_scores(scores, keys);
     const auto values = tile.shared.take(next_);
     cute::warpgroup_wait<0>();
-    tile.weigh(scores, keys, first_, first_ + kStep >= end_);
-    first_ += kStep;
+    tile.weigh(scores, keys, block, is_last);
     pack<T>(weights, scores.at);
     tile.rows.correct(tile.sums.at);
     tile.issue_sums(weights, values);
     tile.await_sums(weights, values);
   }
 
-  int group_, first_, end_;
+  int group_;
   typename Pipeline::Position next_;
 };
 
@@ -190,9 +193,9 @@ __global__ void __launch_bounds__(Pipeline::kThreads, Pipeline::kResident)
   });
 }
 
-template <class T, Family kFamily, int kHead, int kGroups, int kStep, int kResident = 1>
+template <class T, Family kFamily, class Sizes, int kGroups, int kStep, int kResident = 1>
 void forward(const AttentionProblem& p, const Context& context) {
-  using P = Pipeline<kHead, kGroups, kStep, 1, false, kResident>;
+  using P = Pipeline<Sizes, kGroups, kStep, 1, false, kResident>;
   launch<P>(forward_kernel<T, P, kFamily>, p, {}, 1, context);
 }
 
@@ -201,12 +204,15 @@ void forward(const AttentionProblem& p, const Context& context) {
 template <Family kFamily, class T, int kHead>
 void attention_sm90(const AttentionProblem& p, const Context& context) {
   if constexpr (kHead > 64) {
-    sm90::forward<T, kFamily, kHead, 2, kHead == 128 ? 128 : 64>(p, context);
+    sm90::with_widths<kHead>(p, [&](auto sizes) {
+      using Sizes = decltype(sizes);
+      sm90::forward<T, kFamily, Sizes, 2, Sizes::kValue == 128 ? 128 : 64>(p, context);
+    });
   } else if (mean_queries(p) > 384 && p.lse_count() >= 256 * context.multiprocessors) {
     // Where tiles of 256 rows are mostly full, and enough to go round.
-    sm90::forward<T, kFamily, kHead, 4, 64>(p, context);
+    sm90::forward<T, kFamily, sm90::Widths<kHead>, 4, 64>(p, context);
   } else {
-    sm90::forward<T, kFamily, kHead, 2, 64, 2>(p, context);
+    sm90::forward<T, kFamily, sm90::Widths<kHead>, 2, 64, 2>(p, context);
   }
 }
 

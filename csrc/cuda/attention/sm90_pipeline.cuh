@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "cuda/attention/fragments.cuh"
+#include "cuda/attention/tuned.h"
 #include "cuda/context.h"
 #include "cuda/hopper.cuh"
 
@@ -38,29 +39,39 @@ class PartFinder {
   int first_ = -32, end_ = 0;
 };
 
-template <int kHead_, int kGroups_, int kStep_, int kOwnTensors_, bool kOwnsKeys_,
+// The head sizes of a side's two tensors: q and the output's gradient, or k and v.
+template <int kHead_, int kValue_ = kHead_>
+struct Widths {
+  static constexpr int kHead = kHead_, kValue = kValue_;
+};
+
+template <class Sizes, int kGroups_, int kStep_, int kOwnTensors_, bool kOwnsKeys_,
           int kResident_ = 1>
 struct Pipeline {
-  static constexpr int kHead = kHead_, kGroups = kGroups_, kStep = kStep_,
-                       kOwnTensors = kOwnTensors_;
+  static constexpr int kHead = Sizes::kHead, kValue = Sizes::kValue, kGroups = kGroups_,
+                       kStep = kStep_, kOwnTensors = kOwnTensors_;
   static constexpr bool kOwnsKeys = kOwnsKeys_;
+  static constexpr Owns kOwns = kOwnsKeys ? Owns::kKeys : Owns::kQueries;
   static constexpr int kResident = kResident_;  // blocks on a multiprocessor
   static constexpr int kRows = 64 * kGroups, kConsumerWarps = 4 * kGroups,
                        kThreads = 128 * (kGroups + 1);
-  static constexpr int kOwnBytes = kRows * kHead * 2, kSlotBytes = kStep * kHead * 2;
+  static constexpr int kOwnBytes = kRows * (kHead + (kOwnTensors - 1) * kValue) * 2;
+  static constexpr int kPairBytes = kStep * (kHead + kValue) * 2;
   static constexpr int kStatistics = kOwnsKeys ? kStep : 1;
   // Small heads leave room to load the next tile's rows early.
   static constexpr int kOwnStages = kHead == 64 ? 2 : 1;
+  // Slots of two sizes come in pairs, so that each always holds the same tensor.
   static constexpr int kSlots =
-      lesser(10, int((228 * 1024 / kResident - 2560 - kOwnStages * kOwnTensors * kOwnBytes) /
-                     (kSlotBytes + kStatistics * sizeof(Statistics))));
-  static_assert(kSlots >= 4);
+      lesser(10, int((228 * 1024 / kResident - 2560 - kOwnStages * kOwnBytes) /
+                     (kPairBytes / 2 + kStatistics * sizeof(Statistics)))) &
+      (kHead == kValue ? ~0 : ~1);
+  static_assert(kSlots >= 4 && kValue <= kHead);
   static constexpr int kLoaderRegisters = kGroups * kResident == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters = kResident == 2 ? 104 : kGroups == 4 ? 112 : 232;
   using Position = RingPosition<kSlots>;
   using OwnPosition = RingPosition<kOwnStages>;
 
-  char own[kOwnStages][kOwnTensors][kOwnBytes], slots[kSlots][kSlotBytes];
+  char own[kOwnStages][kOwnBytes], slots[kSlots * kPairBytes / 2];
   alignas(16) Statistics statistics[kSlots][kStatistics];  // they travel with the queries
   Ring<kSlots, kOwnsKeys> ring;
   Ring<kOwnStages> own_ring;
@@ -68,17 +79,21 @@ struct Pipeline {
   // For the loaders, and for the consumers, with the owned rows. `rows` is 0 once work has run out.
   Work queued, work[kOwnStages];
 
-  __device__ auto own_rows(OwnPosition at, int tensor, int group) const {
-    return SharedOperand<true, kRows>(own[at.stage][tensor] + 64 * group * kChunkBytesPerRow);
+  __device__ char* own_tensor(OwnPosition at, int tensor) {
+    return own[at.stage] + tensor * kRows * kHead * 2;
+  }
+
+  __device__ char* slot(Position at) {
+    return slots + at.stage * (kPairBytes / 2) + at.stage % 2 * kStep * (kHead - kValue);
+  }
+
+  __device__ auto own_rows(OwnPosition at, int tensor, int group) {
+    return SharedOperand<true, kRows>(own_tensor(at, tensor) + 64 * group * kChunkBytesPerRow);
   }
 
   // A slot as the right side of the product that gives scores, and of one that scores feed.
-  __device__ auto as_columns(Position at) const {
-    return SharedOperand<true, kStep>(slots[at.stage]);
-  }
-  __device__ auto as_terms(Position at) const {
-    return SharedOperand<false, kStep>(slots[at.stage]);
-  }
+  __device__ auto as_columns(Position at) { return SharedOperand<true, kStep>(slot(at)); }
+  __device__ auto as_terms(Position at) { return SharedOperand<false, kStep>(slot(at)); }
 
   // Waits for the next slot, and returns its place.
   __device__ __forceinline__ Position take(Position& next) {
@@ -122,6 +137,11 @@ struct Pipeline {
   }
 
  private:
+  // Only instances with two sizes are given a call that has two.
+  __device__ static int chunks_of(const AttentionProblem& p, int tensor) {
+    return ceil_div(p.width(kHead != kValue ? tensor : 0), 64);
+  }
+
   // Where streamed rows lie. With pages, each lane has a box of its own, and `next` is the lane
   // whose box is loaded next.
   struct Boxes {
@@ -129,14 +149,15 @@ struct Pipeline {
     int item, next;
   };
 
-  // The 32 boxes from `first` on, which are a whole number of steps: a look-up for each step would
+  // The next 32 boxes, which are a whole number of steps: a look-up for each step would
   // make the loads fall behind. A box past the end repeats its step's first, which is finite, and
   // is masked. The rows before `seen` come as zeros, since they may hold anything.
   __device__ __forceinline__ static Boxes look_up(const AttentionProblem& p, const Work& w,
-                                                  int first, int seen, int box_rows) {
-    int offset = threadIdx.x % 32 * box_rows;
-    if (first + offset >= w.end) offset -= offset % kStep;
-    const int start = lesser(first + offset, w.end - 1);
+                                                  const Blocks<kOwns>& blocks, int seen,
+                                                  int box_rows) {
+    const unsigned offset = threadIdx.x % 32 * box_rows;
+    const int first = blocks.first_after(offset / kStep), wanted = first + offset % kStep;
+    const int start = lesser(wanted < w.end ? wanted : first, w.end - 1);
     const Slot slot = p.slot<Family::kPrefill>(w.s, start);
     RaggedBox rows(slot.row, w.end - start, box_rows);
     if (start < seen) rows.drop_first(seen - start);
@@ -158,7 +179,7 @@ struct Pipeline {
     for (unsigned index = blockIdx.x;; index = draw(index)) {
       Work w = index < count ? launch.tiling.work(launch.p, index, find_part) : Work{};
       if (index < count && w.rows <= 0) continue;
-      if (kPaged && w.begin < w.end) {
+      if (kPaged && w.streams()) {
         // Boxes lie on a grid, so that none crosses a page. But one can be clipped at only one end.
         const int start = w.begin - w.begin % maps.box_rows;
         if (start + maps.box_rows <= w.end) w.begin = start;
@@ -181,15 +202,18 @@ struct Pipeline {
       own_ring.wait_drained(at);
       if (cute::elect_one_sync()) {
         work[at.stage] = w;
-        const int chunks = w.begin < w.end ? ceil_div(launch.p.head_size, 64) : 0;
+        auto chunks = [&](int t) {
+          return w.streams() && t < kOwnTensors ? chunks_of(launch.p, t) : 0;
+        };
         Barrier& filled = own_ring.filled[at.stage];
-        filled.arrive_and_expect_tx(kOwnTensors * chunks * kRows * kChunkBytesPerRow);
+        filled.arrive_and_expect_tx((chunks(0) + chunks(1)) * kRows * kChunkBytesPerRow);
         const Extent extent = kOwnsKeys ? w.s.k : w.s.q;
         const RaggedBox box(extent.begin + w.row, w.rows, kRows);
-        for (int c = 0; c < chunks; ++c) {
+        for (int c = 0; c < chunks(0); ++c) {
 #pragma unroll
           for (int t = 0; t < kOwnTensors; ++t) {
-            load_box(maps.own[t], filled, own[at.stage][t] + c * kRows * kChunkBytesPerRow, 64 * c,
+            if (kHead != kValue && c >= chunks(t)) break;
+            load_box(maps.own[t], filled, own_tensor(at, t) + c * kRows * kChunkBytesPerRow, 64 * c,
                      box.skip, box.end, w.head, extent.item);
           }
         }
@@ -203,7 +227,6 @@ struct Pipeline {
   __device__ __forceinline__ void stream(const AttentionLaunch& launch, const AttentionMaps& maps,
                                          int tensor) {
     const AttentionProblem& p = launch.p;
-    const int group = kOwnsKeys ? p.group() : 1;
     Position at{uint32_t(tensor), 0};
     for (RingPosition<1> queue_at;; queue_at.advance()) {
       queue.wait_filled(queue_at);
@@ -211,14 +234,15 @@ struct Pipeline {
       if (w.rows == 0) return;
       // The next work is drawn only near this one's end, so that blocks take it as they come free.
       constexpr int kLookAhead = 4;
-      int steps = ceil_div(greater(w.end - w.begin, 0), kStep) * group;
-      if (steps <= kLookAhead) queue.release(queue_at);
-      int first = w.begin, head = kOwnsKeys ? w.head * group : w.head / p.group();
+      Blocks<kOwns> blocks(w, kStep, p.group());
+      if (blocks.left() <= kLookAhead) queue.release(queue_at);
+      const int kv_head = w.head / p.group();
       const int seen = w.band.first(w.row);
       Boxes boxes{};
-      while (steps > 0) {
+      while (blocks.more()) {
+        const int first = blocks->first, head = kOwnsKeys ? blocks->head : kv_head;
         if constexpr (kPaged) {
-          if (boxes.next % 32 == 0) boxes = look_up(p, w, first, seen, maps.box_rows);
+          if (boxes.next % 32 == 0) boxes = look_up(p, w, blocks, seen, maps.box_rows);
         } else {
           const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
           boxes = {{extent.begin + first, w.end - first, kStep}, extent.item};
@@ -229,10 +253,10 @@ struct Pipeline {
           ring.wait_drained(at);
         }
         load_slot<kPaged>(maps.streamed[tensor], at, boxes, kPaged ? maps.box_rows : kStep, head,
-                          ceil_div(p.head_size, 64));
+                          chunks_of(p, tensor));
         at.advance(), at.advance();
-        if ((first += kStep) >= w.end) first = w.begin, ++head;
-        if (--steps == kLookAhead) queue.release(queue_at);
+        blocks.next();
+        if (blocks.left() == kLookAhead) queue.release(queue_at);
       }
     }
   }
@@ -268,8 +292,8 @@ struct Pipeline {
 #pragma unroll
           for (int c = 0; c < kHead / 64; ++c) {
             if (c >= count) break;
-            load_box(map, filled, slots[at.stage] + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
-                     skip, end, head, item);
+            load_box(map, filled, slot(at) + (c * kStep + row) * kChunkBytesPerRow, 64 * c, skip,
+                     end, head, item);
           }
         }
       }
@@ -288,27 +312,35 @@ __device__ __forceinline__ void fence(uint32_t (&operand)[kCount]) {
   for (int i = 0; i < kCount; ++i) cute::warpgroup_fence_operand(operand[i]);
 }
 
+// Calls `f` with the Widths that serve a call of the instance kHead.
+template <int kHead, class F>
+void with_widths(const AttentionProblem& p, F f) {
+  if constexpr (kHead == 256) {
+    if (p.value_size != p.head_size) return f(Widths<kSm90Unequal[0], kSm90Unequal[1]>{});
+  }
+  f(Widths<kHead>{});
+}
+
 template <class Pipeline>
 void launch(void (*kernel)(AttentionLaunch, AttentionMaps), const AttentionProblem& p,
             const AttentionGradients& g, int splits, const Context& context) {
-  Tiling tiling(p, Pipeline::kOwnsKeys ? Owns::kKeys : Owns::kQueries, Pipeline::kRows, 1, splits,
-                Pipeline::kStep);
+  Tiling tiling(p, Pipeline::kOwns, Pipeline::kRows, 1, splits, Pipeline::kStep);
   const int blocks = lesser(tiling.count(), Pipeline::kResident * context.multiprocessors);
   if (!Pipeline::kOwnsKeys) tiling.shorten_first(64);
   tiling.close_with(2 * blocks);
-  auto map = [&](const Heads& tensor, bool keys, int box_rows) {
+  auto map = [&](const Heads& tensor, int width, bool keys, int box_rows) {
     const bool paged = keys && p.pages;
     const int items = paged ? p.page_count : keys ? p.k_items : p.q_starts ? 1 : p.batch;
     const int rows = paged ? p.page_size : keys ? p.k_rows : p.q_rows;
     return ragged_tensor_map(
-        tensor.data, p.head_size, {rows, tensor.row / 2}, box_rows,
+        tensor.data, width, {rows, tensor.row / 2}, box_rows,
         {{keys ? p.kv_heads : p.heads, tensor.head / 2}, {items, tensor.item / 2}});
   };
   AttentionMaps maps{};
   maps.box_rows = p.pages ? std::gcd(p.page_size, Pipeline::kStep) : Pipeline::kStep;
   auto describe = [&](CUtensorMap* to, int count, bool keys, int box_rows) {
-    to[0] = map(keys ? p.k : p.q, keys, box_rows);
-    if (count > 1) to[1] = map(keys ? p.v : g.out, keys, box_rows);
+    to[0] = map(keys ? p.k : p.q, p.head_size, keys, box_rows);
+    if (count > 1) to[1] = map(keys ? p.v : g.out, p.value_size, keys, box_rows);
   };
   describe(maps.own, Pipeline::kOwnTensors, Pipeline::kOwnsKeys, Pipeline::kRows);
   describe(maps.streamed, 2, !Pipeline::kOwnsKeys, maps.box_rows);
@@ -316,7 +348,7 @@ void launch(void (*kernel)(AttentionLaunch, AttentionMaps), const AttentionProbl
   if (tiling.count() > blocks) maps.counter = context.zeroed<unsigned>();
   allow_shared_memory(reinterpret_cast<const void*>(kernel), kSharedBytes<Pipeline>, context);
   kernel<<<blocks, Pipeline::kThreads, kSharedBytes<Pipeline>, context.stream>>>(
-      {p, Scoring<float>(p), tiling, {}, g}, maps);
+      {p, Scoring<float>(p.scores), tiling, {}, g}, maps);
   gpu::check_launch();
 }
 

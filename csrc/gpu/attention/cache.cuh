@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
   TK_SHARED(shared, Real[3][kMergeLanes][kMergeCols]);
   const int x = threadIdx.x % kMergeCols, y = threadIdx.x / kMergeCols;
   const int64_t rows = p.lse_count(), row = blockIdx.x;
-  const int col = lesser(blockIdx.y * kMergeCols + x, p.head_size - 1);
+  const int col = lesser(blockIdx.y * kMergeCols + x, p.value_size - 1);
   char* const to = p.row_of(p.out, row);
   OnlineSoftmax<Real, ExactMath<Real>> softmax;
   Real total = 0;
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
   await_predecessor();
 #pragma unroll 8
   for (int i = y; i < splits; i += kMergeLanes) {
-    add(partials.softmax[i * rows + row], 1, partials.out[(i * rows + row) * p.head_size + col]);
+    add(partials.softmax[i * rows + row], 1, partials.out[(i * rows + row) * p.value_size + col]);
   }
   if constexpr (kMergeLanes > 1) {
     shared[0][y][x] = softmax.peak, shared[1][y][x] = softmax.sum, shared[2][y][x] = total;
@@ -46,9 +46,9 @@ __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
 
 template <class Real, int kCols, int kLanes>
 void merge(const AttentionProblem& p, Partials<Real> partials, int splits, const Context& context) {
-  const dim3 grid(checked_blocks(p.lse_count()), ceil_div(p.head_size, kCols));
+  const dim3 grid(checked_blocks(p.lse_count()), ceil_div(p.value_size, kCols));
   launch_early(TK_KERNEL(merge_kernel<Real, kCols, kLanes>), grid, kCols * kLanes, context, p,
-               partials, splits, Scoring<Real>(p).factor);
+               partials, splits, Scoring<Real>(p.scores).factor);
 }
 
 template <class Real>
@@ -67,19 +67,22 @@ template <class Real>
 __global__ void __launch_bounds__(kThreads)
     append_kernel(const AttentionProblem p, const AppendProblem a, int tokens) {
   const int index = blockIdx.x / tokens, i = blockIdx.x % tokens;
-  const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.head_size;
+  const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.widest();
   const Slot slot = i < p.appended ? a.destination(p, index, i) : Slot{-1, 0};
   for (int64_t e = blockIdx.y * kThreads + threadIdx.x; e < elements; e += gridDim.y * kThreads) {
-    const int head = e / p.head_size, d = e % p.head_size;
-    if (slot.item >= 0 && head < p.kv_heads) {
+    const int head = e / p.widest(), d = e % p.widest();
+    const bool writes = slot.item >= 0 && head < p.kv_heads;
+    if (writes && d < p.head_size) {
       // A key that could not be rotated must not pass for one in a later call either.
       const Real key = rotated<Real>(p, a, a.k.at(index, i, head), d, a.angles(p, index, i));
       store_as(p.dtype, p.k.at(slot.item, slot.row, head), d * a.k_cache_step,
                a.lacks_angles(p, index, i) ? kNan<Real> : key);
+    }
+    if (writes && d < p.value_size) {
       store_as(p.dtype, p.v.at(slot.item, slot.row, head), d * a.v_cache_step,
                load_as<Real>(p.dtype, a.v.at(index, i, head), d));
     }
-    if (a.pairs > 0 && i < p.q_rows) {
+    if (a.pairs > 0 && i < p.q_rows && d < p.head_size) {
       store_as(p.dtype, a.rotated_q.at(index, i, head), d,
                rotated<Real>(p, a, p.q.at(index, i, head), d, a.query_angles(p, index, i)));
     }
@@ -99,7 +102,7 @@ template <class Real>
 void append_to_cache(const AttentionProblem& p, const AppendProblem& a, const Context& context) {
   const int tokens = greater(p.appended, a.pairs > 0 ? p.q_rows : 0);
   if (tokens == 0 || p.batch == 0) return;
-  const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.head_size;
+  const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.widest();
   const dim3 grid(checked_blocks(int64_t{p.batch} * tokens),
                   lesser(ceil_div(elements, cache::kThreads), 16));
   launch_kernel(TK_KERNEL(cache::append_kernel<Real>), grid, cache::kThreads, 0, context, p, a,

@@ -22,19 +22,20 @@ enum class Served {
 };
 
 // Whether rows of 16-bit elements can move 16 bytes at a time, as every tuned kernel moves them.
-// `like_q` is a further input shaped as q is.
-inline bool suits_tuned(const AttentionProblem& p, const Heads& like_q) {
-  return size_of(p.dtype) == 2 && p.head_size % 8 == 0 && p.head_size <= 256 && p.q.is_aligned() &&
-         like_q.is_aligned() && p.k.is_aligned() && p.v.is_aligned();
+// `like_out` is as for `features_of`.
+inline bool suits_tuned(const AttentionProblem& p, const Heads& like_out) {
+  return size_of(p.dtype) == 2 && p.head_size % 8 == 0 && p.value_size % 8 == 0 &&
+         p.widest() <= 256 && p.q.is_aligned() && like_out.is_aligned() && p.k.is_aligned() &&
+         p.v.is_aligned();
 }
 
 // Calls `f` with a value of the element type, and the tuned head size that serves the problem.
 template <class F>
 Served with_instance(const AttentionProblem& p, F&& f) {
   auto with_size = [&](auto type) {
-    return p.head_size <= 64    ? f(type, std::integral_constant<int, 64>{})
-           : p.head_size <= 128 ? f(type, std::integral_constant<int, 128>{})
-                                : f(type, std::integral_constant<int, 256>{});
+    return p.widest() <= 64    ? f(type, std::integral_constant<int, 64>{})
+           : p.widest() <= 128 ? f(type, std::integral_constant<int, 128>{})
+                               : f(type, std::integral_constant<int, 256>{});
   };
   return p.dtype == DType::kFp16 ? with_size(fp16{}) : with_size(bf16{});
 }
@@ -57,7 +58,7 @@ void dispatch_attention(const AttentionProblem& p, const Context& context, Tuned
       if (served == Served::kAndGuarded) return;
       const int64_t rows = p.lse_count(), size = size_of(p.dtype);
       guard<kFamily>(p,
-                     {{{p.out.data, rows * p.head_size * size}, {p.lse, rows * greater(size, 4)}}},
+                     {{{p.out.data, rows * p.value_size * size}, {p.lse, rows * greater(size, 4)}}},
                      context);
     }
   });
@@ -75,10 +76,13 @@ void dispatch_attention_backward(const AttentionProblem& p, AttentionGradients g
       attention_backward_portable<Owns::kQueries>(p, g, left_by(served), context);
       attention_backward_portable<Owns::kKeys>(p, g, left_by(served), context);
     }
-    const int64_t row = p.head_size * size_of(p.dtype);
-    const int64_t keys = int64_t{p.k_items} * p.k_rows * p.kv_heads * row;
-    guard<Family::kBackward>(
-        p, {{{g.q.data, p.lse_count() * row}, {g.k.data, keys}, {g.v.data, keys}}}, context);
+    const int64_t queries = p.lse_count() * size_of(p.dtype);
+    const int64_t keys = int64_t{p.k_items} * p.k_rows * p.kv_heads * size_of(p.dtype);
+    guard<Family::kBackward>(p,
+                             {{{g.q.data, queries * p.head_size},
+                               {g.k.data, keys * p.head_size},
+                               {g.v.data, keys * p.value_size}}},
+                             context);
   }
 }
 

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kThreads)
     return;
   }
   const int64_t size = size_of(p.dtype), precise = greater(size, 4);
-  spoil(row_at(p.out, s.q, 0, 0), s.q.length * size * p.heads * p.head_size);
+  spoil(row_at(p.out, s.q, 0, 0), s.q.length * size * p.heads * p.value_size);
   for (int head = 0; head < p.heads; ++head) {
     spoil(static_cast<char*>(p.lse) + p.lse_index(s, 0, head) * precise, s.q.length * precise);
   }

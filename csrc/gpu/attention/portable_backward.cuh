@@ -26,51 +26,48 @@ __global__ void __launch_bounds__(kThreads)
   }
   typename Tile::Sums sums = {}, value_sums = {};
 
-  const int group = kKeys ? p.group() : 1;
-  for (int streamed_head = w.head * group; streamed_head < (w.head + 1) * group; ++streamed_head) {
-    for (int first = w.begin; first < w.end; first += kStep) {
-      if (const int r = threadIdx.x; r < kStep) {
-        find(tile.streamed_rows, !kKeys, first + r < w.end, first + r, streamed_head);
-      }
-      typename Tile::Scores weights, grads;
-      tile.multiply(p, 0, weights);
-      tile.multiply(p, 1, grads);
-#pragma unroll
-      for (int i = 0; i < Tile::kRows; ++i) {
-        const int row = w.row + Tile::row(i), own = tiling.position(row);
-        const int head = kKeys ? streamed_head : tiling.head(w, row);
-        const HeadScorer<Real, ExactMath<Real>> scorer(p, scoring, w.s, head);
-#pragma unroll
-        for (int j = 0; j < kCols; ++j) {
-          const int other = first + Tile::col(j), query = kKeys ? other : own,
-                    key = kKeys ? own : other;
-          if (Tile::row(i) >= w.rows || other < w.band.first(own) || other >= w.band.end(own)) {
-            weights[i][j] = grads[i][j] = 0;
-            continue;
-          }
-          const int64_t index = p.lse_index(w.s, query, head);
-          const auto known = static_cast<const RowStatistics<Real>*>(g.statistics)[index];
-          const Real peak = static_cast<const Real*>(g.peaks)[index];
-          Real derivative = 1;
-          const Real score = scorer.score(weights[i][j], query, key, derivative);
-          const Real weight = exp2((score - peak) * scoring.factor - known.lse);
-          const Real kept = scoring.threshold > 0 ? scorer.kept(query, key) : 1;
-          weights[i][j] = weight * kept;
-          grads[i][j] = weight * (grads[i][j] * kept - known.delta) * derivative;
-        }
-      }
-      if constexpr (kKeys) tile.accumulate(p, 1, weights, value_sums);
-      tile.accumulate(p, 0, grads, sums);
+  for (Blocks<kOwns> blocks(w, kStep, p.group()); blocks.more(); blocks.next()) {
+    if (const int r = threadIdx.x; r < kStep) {
+      find(tile.streamed_rows, !kKeys, r < blocks.count(), blocks->first + r, blocks->head);
     }
+    typename Tile::Scores weights, grads;
+    tile.multiply(p, 0, weights);
+    tile.multiply(p, 1, grads);
+#pragma unroll
+    for (int i = 0; i < Tile::kRows; ++i) {
+      const int row = w.row + Tile::row(i), own = tiling.position(row);
+      const int head = kKeys ? blocks->head : tiling.head(w, row);
+      const auto scorer = scorer_of<ExactMath<Real>>(scoring, w.s, head);
+#pragma unroll
+      for (int j = 0; j < kCols; ++j) {
+        const int other = blocks->first + Tile::col(j);
+        if (Tile::row(i) >= w.rows || !w.seen_by(own).has(other)) {
+          weights[i][j] = grads[i][j] = 0;
+          continue;
+        }
+        const int query = kKeys ? other : own, key = kKeys ? own : other;
+        const int64_t index = p.lse_index(w.s, query, head);
+        const auto known = static_cast<const RowStatistics<Real>*>(g.statistics)[index];
+        const Real peak = static_cast<const Real*>(g.peaks)[index];
+        const Real kept = scoring.has(feature::kDropout) ? scorer.kept(scoring, {query, key}) : 1;
+        Real grad = grads[i][j] * kept - known.delta;
+        const Real score = scorer.score(scoring, weights[i][j], {query, key}, grad);
+        const Real weight = exp2((score - peak) * scoring.factor - known.lse);
+        weights[i][j] = weight * kept, grads[i][j] = weight * grad;
+      }
+    }
+    if constexpr (kKeys) tile.accumulate(p, 1, weights, value_sums);
+    tile.accumulate(p, 0, grads, sums);
   }
 
 #pragma unroll
   for (int i = 0; i < Tile::kRows; ++i) {
     if (Tile::row(i) >= w.rows) continue;
     const int row = w.row + Tile::row(i), own = tiling.position(row), head = tiling.head(w, row);
-    Tile::store(p, p.dtype, row_at(kKeys ? g.k : g.q, kKeys ? w.s.k : w.s.q, own, head), sums[i],
-                scoring.scale);
-    if constexpr (kKeys) Tile::store(p, p.dtype, row_at(g.v, w.s.k, own, head), value_sums[i], 1);
+    Tile::store(p.dtype, row_at(kKeys ? g.k : g.q, kKeys ? w.s.k : w.s.q, own, head), p.head_size,
+                sums[i], scoring.scale);
+    if constexpr (kKeys)
+      Tile::store(p.dtype, row_at(g.v, w.s.k, own, head), p.value_size, value_sums[i], 1);
   }
 }
 
@@ -86,7 +83,7 @@ void attention_backward_portable(const AttentionProblem& p, const AttentionGradi
     const Tiling tiling(p, kOwns, Tile::kOwn, kOwns == Owns::kKeys ? 1 : p.group());
     if (tiling.count() == 0) return;
     launch_kernel(TK_KERNEL(backward_kernel<Tile, kOwns>), tiling.count(), kThreads, 0, context, p,
-                  g, Scoring<Real>(p), tiling, scope);
+                  g, Scoring<Real>(p.scores), tiling, scope);
   });
 }
 

@@ -40,9 +40,10 @@ __global__ void __launch_bounds__(kThreads)
   typename Tile::Sums sums = {};
   OnlineSoftmax<Real, Math> softmax[Tile::kRows];
 
-  for (int first = w.begin; first < w.end; first += kStep) {
+  for (Blocks blocks(w, kStep); blocks.more(); blocks.next()) {
+    const int first = blocks->first;
     if (const int r = threadIdx.x; r < kStep) {
-      const bool exists = first + r < w.end;
+      const bool exists = r < blocks.count();
       const Slot slot = exists ? p.slot<kFamily>(w.s, first + r) : Slot{};
       tile.streamed_rows[0][r] = exists ? p.k.at(slot.item, slot.row, w.head) : nullptr;
       tile.streamed_rows[1][r] = exists ? p.v.at(slot.item, slot.row, w.head) : nullptr;
@@ -52,13 +53,14 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < Tile::kRows; ++i) {
       const int row = w.row + Tile::row(i), query = tiling.position(row);
-      const HeadScorer<Real, Math> scorer(p, scoring, w.s, tiling.head(w, row));
-      Real highest = -kInfinity<Real>, unused;
+      const auto scorer = scorer_of<Math>(scoring, w.s, tiling.head(w, row));
+      const Range seen = w.seen_by(query);
+      Real highest = -kInfinity<Real>, unused = 0;
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
         const int key = first + Tile::col(j);
-        const bool seen = key >= w.band.first(query) && key < lesser(w.end, w.band.end(query));
-        scores[i][j] = seen ? scorer.score(scores[i][j], query, key, unused) : -kInfinity<Real>;
+        scores[i][j] = seen.has(key) ? scorer.score(scoring, scores[i][j], {query, key}, unused)
+                                     : -kInfinity<Real>;
         highest = fmax(highest, scores[i][j]);
       }
       for (int mask = 1; mask < 16; mask *= 2) highest = fmax(highest, exchange(highest, mask));
@@ -68,7 +70,9 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
         step += scores[i][j] = softmax[i].weight(scores[i][j], scoring.factor);
-        if (scoring.threshold > 0) scores[i][j] *= scorer.kept(query, first + Tile::col(j));
+        if (scoring.has(feature::kDropout)) {
+          scores[i][j] *= scorer.kept(scoring, {query, first + Tile::col(j)});
+        }
       }
       softmax[i].sum += step;
     }
@@ -82,9 +86,10 @@ __global__ void __launch_bounds__(kThreads)
     const int row = w.row + Tile::row(i), query = tiling.position(row), head = tiling.head(w, row);
     const int64_t index = w.split * p.lse_count() + p.lse_index(w.s, query, head);
     const bool partial = kFamily == Family::kDecode && partials.out != nullptr;
-    char* to = partial ? reinterpret_cast<char*>(partials.out + index * p.head_size)
+    char* to = partial ? reinterpret_cast<char*>(partials.out + index * p.value_size)
                        : row_at(p.out, w.s.q, query, head);
-    Tile::store(p, partial ? DType::kFp32 : p.dtype, to, sums[i], softmax[i].normaliser());
+    Tile::store(partial ? DType::kFp32 : p.dtype, to, p.value_size, sums[i],
+                softmax[i].normaliser());
     if (Tile::col(0) > 0) continue;
     if (partial) {
       partials.softmax[index] = softmax[i].result();
@@ -110,7 +115,7 @@ void attention_portable(const AttentionProblem& p, Scope scope, const Context& c
     const Tiling tiling(p, Owns::kQueries, Tile::kOwn, p.group(), splits, kStep);
     const Partials<Real> partials = allocate_partials<Real>(p, splits, context);
     launch_kernel(TK_KERNEL(forward_kernel<Tile, kFamily>), tiling.count(), kThreads, 0, context, p,
-                  Scoring<Real>(p), tiling, partials, scope);
+                  Scoring<Real>(p.scores), tiling, partials, scope);
     if constexpr (kDecodes) {
       if (splits > 1) merge_splits(p, partials, splits, context);
     }

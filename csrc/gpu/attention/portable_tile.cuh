@@ -15,11 +15,11 @@ constexpr int kThreads = 256, kStep = 64, kCols = kStep / 16, kChunk = 32;
 // Copies columns from `col` on of `count` rows. A null row, and a column past the end, give zeros.
 template <class Real>
 __device__ __noinline__ void stage(Real (*to)[kChunk + 1], const char* const* rows, int count,
-                                   int col, DType dtype, int head_size) {
+                                   int col, DType dtype, int width) {
   const int d = threadIdx.x % kChunk;
 #pragma unroll 4
   for (int r = threadIdx.x / kChunk; r < count; r += kThreads / kChunk) {
-    to[r][d] = rows[r] && col + d < head_size ? load_as<Real>(dtype, rows[r], col + d) : 0;
+    to[r][d] = rows[r] && col + d < width ? load_as<Real>(dtype, rows[r], col + d) : 0;
   }
 }
 
@@ -43,10 +43,10 @@ struct Tile {
     for (auto& line : scores) {
       for (Real& score : line) score = 0;
     }
-    for (int first = 0; first < p.head_size; first += kChunk) {
+    for (int first = 0; first < p.width(which); first += kChunk) {
       __syncthreads();
-      stage(own, own_rows[which], kOwn, first, p.dtype, p.head_size);
-      stage(streamed, streamed_rows[which], kStep, first, p.dtype, p.head_size);
+      stage(own, own_rows[which], kOwn, first, p.dtype, p.width(which));
+      stage(streamed, streamed_rows[which], kStep, first, p.dtype, p.width(which));
       __syncthreads();
 #pragma unroll 4
       for (int d = 0; d < kChunk; ++d) {
@@ -71,8 +71,8 @@ struct Tile {
     __syncthreads();
 #pragma unroll
     for (int c = 0; c < kHead / kChunk; ++c) {
-      if (c * kChunk >= p.head_size) break;
-      stage(streamed, streamed_rows[which], kStep, c * kChunk, p.dtype, p.head_size);
+      if (c * kChunk >= p.width(which)) break;
+      stage(streamed, streamed_rows[which], kStep, c * kChunk, p.dtype, p.width(which));
       __syncthreads();
       Real step[kRows][2] = {};
 #pragma unroll 4
@@ -91,11 +91,11 @@ struct Tile {
   }
 
   // Writes this thread's share of one row of sums.
-  __device__ __forceinline__ static void store(const AttentionProblem& p, DType dtype, char* to,
+  __device__ __forceinline__ static void store(DType dtype, char* to, int width,
                                                const Real (&sums)[kHead / 16], Real factor) {
 #pragma unroll
     for (int j = 0; j < kHead / 16; ++j) {
-      if (col(j) < p.head_size) store_as(dtype, to, col(j), sums[j] * factor);
+      if (col(j) < width) store_as(dtype, to, col(j), sums[j] * factor);
     }
   }
 };
@@ -105,7 +105,7 @@ template <bool kFewRows, class F>
 void with_tile(const AttentionProblem& p, F&& f) {
   if (p.dtype == DType::kFp64) return f(static_cast<Tile<double, 1, kMostHeadSize>*>(nullptr));
   if constexpr (!kFewRows) {
-    if (p.head_size <= 128) return f(static_cast<Tile<float, 4, 128>*>(nullptr));
+    if (p.widest() <= 128) return f(static_cast<Tile<float, 4, 128>*>(nullptr));
   }
   f(static_cast<Tile<float, 1, kMostHeadSize>*>(nullptr));
 }

@@ -1,56 +1,39 @@
 // The arithmetic on one score, and on one row's softmax, that all GPU kernels share.
 #pragma once
 
-#include "common/attention/scoring.h"
 #include "common/attention/tiling.h"
 #include "gpu/convert.cuh"
 #include "gpu/launch.cuh"
 
 namespace torchkeel::gpu {
 
-template <class Real>
+// The Math of common/attention/scores.h for one number.
+template <class Real_>
 struct ExactMath {
-  __device__ static Real exp2(Real x) { return ::exp2(x); }
-  __device__ static Real tanh(Real x) { return ::tanh(x); }
+  using Real = Real_;
+  using Value = Real;
+  using Index = int;
+
+  template <class To, class From>
+  TK_DEVICE static void set(To& to, int, From value) {
+    to = value;
+  }
+
+  TK_DEVICE static Real exp2(Real x) { return ::exp2(x); }
+  TK_DEVICE static Real tanh(Real x) { return ::tanh(x); }
+  TK_DEVICE static Real fma(Real a, Real b, Real c) { return ::fma(a, b, c); }
+  TK_DEVICE static Real magnitude(int x) { return abs(x); }
+  TK_DEVICE static uint32_t word(int x) { return x; }
+  TK_DEVICE static Real where(bool holds, Real value) { return holds ? value : 0; }
 };
 
-// One query head's part in its scores.
-template <class Real, class Math>
-struct HeadScorer {
-  const Scoring<Real>& scoring;
-  int shift;
-  Real slope;
-  uint32_t salt;
-
-  __device__ __forceinline__ HeadScorer(const AttentionProblem& p, const Scoring<Real>& scoring,
-                                        const Sequence& s, int head)
-      : scoring(scoring),
-        shift(s.shift()),
-        slope(slope_of<Real>(p, s, head)),
-        salt(salt_of(p, s, head)) {}
-
-  // A score before ALiBi. Where there is a softcap, also sets `derivative` to its own.
-  __device__ __forceinline__ Real capped(Real product, bool has_cap, Real& derivative) const {
-    if (!has_cap) return product * scoring.gain;
-    const Real t = Math::tanh(product * scoring.gain);
-    derivative = 1 - t * t;
-    return t * scoring.cap;
-  }
-
-  // Forward and backward must round alike, so the compiler is not left to choose what it fuses.
-  __device__ __forceinline__ Real penalised(Real score, int query, int key) const {
-    return fma(-slope, Real(abs(query + shift - key)), score);
-  }
-
-  __device__ __forceinline__ Real score(Real product, int query, int key, Real& derivative) const {
-    return penalised(capped(product, scoring.cap > 0, derivative), query, key);
-  }
-
-  // What dropout multiplies a weight by.
-  __device__ __forceinline__ Real kept(int query, int key) const {
-    return dropout_draw<uint32_t>(salt, query, key) >= scoring.threshold ? scoring.boost : 0;
-  }
-};
+template <class Math>
+TK_DEVICE Scorer<Math> scorer_of(const Scoring<typename Math::Real>& scoring, const Sequence& s,
+                                 int head) {
+  Scorer<Math> scorer;
+  scorer.set(scoring, s, head);
+  return scorer;
+}
 
 // The running state of one row's softmax. `sum` may be one thread's share of it.
 template <class Real, class Math>

@@ -28,14 +28,14 @@ __global__ void __launch_bounds__(kThreads)
 
   Accumulator<T> dot = 0;
   const bool aligned = is_aligned_for<Piece>(out) && is_aligned_for<Piece>(grad);
-  for (int d = threadIdx.x % kLanes * kCount; d < p.head_size; d += kLanes * kCount) {
-    if (aligned && d + kCount <= p.head_size) {
+  for (int d = threadIdx.x % kLanes * kCount; d < p.value_size; d += kLanes * kCount) {
+    if (aligned && d + kCount <= p.value_size) {
       const Piece a = *reinterpret_cast<const Piece*>(out + d);
       const Piece b = *reinterpret_cast<const Piece*>(grad + d);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) dot += widen(a.at[i]) * widen(b.at[i]);
     } else {
-      for (int i = d; i < lesser(d + kCount, p.head_size); ++i)
+      for (int i = d; i < lesser(d + kCount, p.value_size); ++i)
         dot += widen(out[i]) * widen(grad[i]);
     }
   }
@@ -62,7 +62,7 @@ void find_statistics(const AttentionProblem& p, AttentionGradients& g, const Con
     if constexpr (std::is_same_v<Accumulator<decltype(type)>, Real>) {
       using T = decltype(type);
       launch_kernel(TK_KERNEL(kernel<T>), blocks, kThreads, 0, context, p, g,
-                    Scoring<Real>(p).factor);
+                    Scoring<Real>(p.scores).factor);
     }
   });
 }

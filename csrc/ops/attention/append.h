@@ -22,7 +22,7 @@ inline void admit(const Call& call, AttentionArguments& a, const NewTokens& toke
       k.dim() == 4 && k.size(0) == p.batch && k.size(2) == p.kv_heads && k.size(3) == p.head_size,
       call.op(), ": k must be [", p.batch, ", new tokens, ", p.kv_heads, ", ", p.head_size,
       "], found shape ", describe(k.sizes()), ".");
-  a.check_like("v", *tokens.v, "k", k);
+  a.check_like("v", *tokens.v, "k", k, p.value_size);
   p.appended = lesser(k.size(1), kMostRows + 1);
 
   const Footprint keys(k_cache), values(v_cache);

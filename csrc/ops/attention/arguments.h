@@ -1,20 +1,36 @@
 // From the arguments of the attention ops to an AttentionProblem, with the checks of their shapes.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/attention/families.h"
-#include "common/attention/scoring.h"
 #include "ops/attention/indices.h"
 
 namespace torchkeel {
 
-// The options that change a score, or hide it.
-struct ScoreOptions {
-  Optional slopes;
+// The arguments that change a score, or hide it.
+struct ScoreArguments {
+  Optional slopes, seed;
+  double dropout = 0;
   std::optional<double> scale;
   double softcap;
   int64_t left, right;  // negative for no limit
+};
+
+// The shape of a tensor of three or four dimensions, with another head size.
+class Shape {
+ public:
+  Shape(const Tensor& model, int64_t width) : rank_(model.dim()) {
+    std::copy_n(model.sizes().begin(), rank_, sizes_);
+    sizes_[rank_ - 1] = width;
+  }
+
+  operator keel::Sizes() const { return {sizes_, rank_}; }
+
+ private:
+  int64_t sizes_[4];
+  size_t rank_;
 };
 
 class AttentionArguments {
@@ -32,14 +48,17 @@ class AttentionArguments {
                              : "[batch, length, KV heads, head size]");
     p.dtype = dtype_of(call, "q", q);
     call.check_alike(k_name, k);
-    check_like(v_name, v, k_name, k);
+    check_like(v_name, v, k_name, k, v.dim() > 0 ? v.size(v.dim() - 1) : 0);
     p.head_size = extent(q, "q", -1), p.heads = extent(q, "q", -2), p.q_rows = extent(q, "q", -3);
+    p.value_size = extent(v, v_name, -1);
     p.kv_heads = extent(k, k_name, -2), p.k_rows = extent(k, k_name, -3);
     p.batch = extent(q, "q", -4), p.k_items = extent(k, k_name, -4);
     KEEL_CHECK(extent(k, k_name, -1) == p.head_size, call.op(), ": q ", describe(q.sizes()),
                " and ", k_name, " ", describe(k.sizes()), " must have the same head size.");
-    KEEL_CHECK(p.head_size >= 1 && p.head_size <= kMostHeadSize, keel::kUnsupported, call.op(),
-               ": the head size is ", p.head_size, ", but must be from 1 to ", kMostHeadSize, ".");
+    for (const int size : {p.head_size, p.value_size}) {
+      KEEL_CHECK(size >= 1 && size <= kMostHeadSize, keel::kUnsupported, call.op(),
+                 ": the head size is ", size, ", but must be from 1 to ", kMostHeadSize, ".");
+    }
     KEEL_CHECK(
         p.kv_heads > 0 && p.heads > 0 && p.heads % p.kv_heads == 0, call.op(), ": q has ", p.heads,
         " heads and ", k_name, " has ", p.kv_heads,
@@ -48,13 +67,14 @@ class AttentionArguments {
 
   AttentionProblem p{};
 
-  // Checks that `tensor` has the device, dtype and shape of `model`.
+  // Checks that `tensor` has the device, dtype and shape of `model`, but for its head size.
   void check_like(const char* name, const Tensor& tensor, const char* model_name,
-                  const Tensor& model) const {
+                  const Tensor& model, int64_t width) const {
     call_.check_alike(name, tensor);
-    KEEL_CHECK(tensor.sizes().equals(model.sizes()), call_.op(), ": ", name, " ",
-               describe(tensor.sizes()), " must have the shape of ", model_name, " ",
-               describe(model.sizes()), ".");
+    const Shape shape(model, width);
+    KEEL_CHECK(tensor.sizes().equals(shape), call_.op(), ": ", name, " ", describe(tensor.sizes()),
+               " must have the shape of ", model_name, " ", describe(model.sizes()),
+               ", with a head size of ", width, ".");
   }
 
   // A dense batch, or sequences end to end.
@@ -85,9 +105,9 @@ class AttentionArguments {
   }
 
   // `p.batch` must be set.
-  void set_scoring(const ScoreOptions& options) {
+  void set_scoring(const ScoreArguments& options) {
     const double scale = options.scale ? *options.scale : 1 / std::sqrt(double(p.head_size));
-    p.scale = scale, p.softcap = options.softcap;
+    p.scores.scale = scale, p.scores.softcap = options.softcap;
     const double in_base_2 = p.dtype == DType::kFp64 ? scale * kLog2E : float(scale * kLog2E);
     KEEL_CHECK(std::isfinite(in_base_2), call_.op(), ": softmax_scale is ", scale,
                ", but must be finite in ", describe(lse_type()),
@@ -97,16 +117,7 @@ class AttentionArguments {
     p.left = options.left < 0 ? kMostRows : lesser(options.left, kMostRows);
     p.right = options.right < 0 ? kMostRows : lesser(options.right, kMostRows);
     if (options.slopes) set_slopes(*options.slopes);
-  }
-
-  void set_dropout(double dropout, const Optional& seed) {
-    KEEL_CHECK(dropout >= 0 && dropout < 1, call_.op(), ": dropout_p is ", dropout,
-               ", but must be at least 0 and below 1.");
-    if (dropout == 0) return;
-    KEEL_CHECK(seed && seed->scalar_type() == ScalarType::Long && seed->numel() == 1, call_.op(),
-               ": with dropout, seed must be a tensor of one int64.");
-    call_.check_device("seed", *seed);
-    p.dropout = dropout, p.seed = static_cast<const int64_t*>(input_data(*seed));
+    set_dropout(options.dropout, options.seed);
   }
 
   ScalarType lse_type() const {
@@ -148,6 +159,16 @@ class AttentionArguments {
     check_items("block_table");
   }
 
+  void set_dropout(double dropout, const Optional& seed) {
+    KEEL_CHECK(dropout >= 0 && dropout < 1, call_.op(), ": dropout_p is ", dropout,
+               ", but must be at least 0 and below 1.");
+    if (dropout == 0) return;
+    KEEL_CHECK(seed && seed->scalar_type() == ScalarType::Long && seed->numel() == 1, call_.op(),
+               ": with dropout, seed must be a tensor of one int64.");
+    call_.check_device("seed", *seed);
+    p.scores.dropout = dropout, p.scores.seed = static_cast<const int64_t*>(input_data(*seed));
+  }
+
   void set_slopes(const Tensor& slopes) {
     call_.check_device("alibi_slopes", slopes);
     const bool batched = slopes.dim() == 2 && slopes.size(0) == p.batch;
@@ -156,8 +177,9 @@ class AttentionArguments {
                call_.op(), ": alibi_slopes must be float32 of shape [", p.heads, "] or [", p.batch,
                ", ", p.heads, "], found ", describe(slopes.scalar_type()), " ",
                describe(slopes.sizes()), ".");
-    p.slopes = static_cast<const float*>(input_data(slopes));
-    p.slopes_item = batched ? slopes.stride(0) : 0, p.slopes_head = slopes.stride(batched);
+    p.scores.slopes = static_cast<const float*>(input_data(slopes));
+    p.scores.slopes_item = batched ? slopes.stride(0) : 0;
+    p.scores.slopes_head = slopes.stride(batched);
   }
 
   // The size of a dimension, counted from the last; 1 if the tensor has none such.

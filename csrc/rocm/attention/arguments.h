@@ -4,16 +4,15 @@
 // splits. All of that is in the lists of rows and in the mask.
 #pragma once
 
-#include "common/attention/scoring.h"
 #include "common/attention/tiling.h"
 #include "rocm/rows.h"
 
 namespace torchkeel::rocm {
 
-// CK has no form of our dropout, and no derivative of a softcap.
-inline bool suits_ck(const AttentionProblem& p) {
-  return p.batch > 0 && p.q_rows > 0 && p.k_rows > 0 && Scoring<float>(p).is_plain();
-}
+// CK has no form of our dropout, and no derivative of a softcap. It walks the keys by itself.
+inline constexpr Features kCkFeatures = feature::kOddPages | feature::kExpanded;
+
+inline bool suits_ck(const AttentionProblem& p) { return serves(kCkFeatures, features_of(p, p.q)); }
 
 // Rows in which `fold` heads lie side by side, as in Tiling.
 struct FoldedRows {

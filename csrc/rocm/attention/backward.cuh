@@ -115,7 +115,7 @@ void attention_backward_ck(const AttentionProblem& p, const AttentionGradients& 
     plan.v.first.data = context.allocator.get<char>(items * plan.v.first.item);
   }
   gpu::launch_kernel(backward::ck_kernel<T, kHead>, blocks, kThreads, 0, context, p, g, plan,
-                     Scoring<float>(p));
+                     Scoring<float>(p.scores));
   auto add = [&](const Shares& from, const Heads& to, int rows, int heads) {
     const int quads = p.head_size / 4;
     gpu::for_each(items * rows * heads * quads, context,

@@ -89,7 +89,7 @@ bool attention_ck(const AttentionProblem& p, const Context& context) {
   const Tiling tiling(p, Owns::kQueries, Sizes::kRows, p.group(), splits, Sizes::kKeys);
   const Partials<float> partials = gpu::allocate_partials<float>(p, splits, context);
   gpu::launch_kernel(forward::ck_kernel<kFamily, T, kHead>, tiling.count(), kThreads, 0, context, p,
-                     tiling, Scoring<float>(p).factor, 1.0f, partials);
+                     tiling, Scoring<float>(p.scores).factor, 1.0f, partials);
   if constexpr (kDecodes) {
     if (splits > 1) gpu::merge_splits(p, partials, splits, context);
   }

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import attention_strategies as any_
-from attention_cases import define, of_sequence, over_cache, paginate, starts
+from attention_cases import Call, define, of_sequence, over_cache, paginate, starts
 from bounds import assert_matches, expect
 from tensors import DTYPES, LAYOUTS, dtype_id, poison
 from torchkeel.flash_attn import flash_attn_varlen_func, flash_attn_with_kvcache
@@ -219,6 +219,19 @@ def test_decoding_with_fewer_and_more_tiles_than_multiprocessors(real_gpu, size,
             q * 3, k, v, cache_seqlens=lengths, causal=True, return_softmax_lse=True
         )
         assert_matches(found, over_cache(q * 3, k, v, listed, causal=True))
+
+
+@two_dtypes
+@pytest.mark.parametrize("sizes", [(192, 128), (64, 128), (40, 7)], ids=str)
+@pytest.mark.parametrize(("queries", "splits"), [(1, 1), (2, 3), (150, 0)])
+def test_values_with_a_head_size_of_their_own(device, dtype, sizes, queries, splits):
+    q, k, v = Call([queries] * 2, [400] * 2, 4, 2, sizes[0], value_size=sizes[1]).inputs(
+        device, dtype
+    )
+    *paged, table = paginate([torch.cat([t[:, :-1], t[:, :1]], 1) for t in (k, v)], [400] * 2, 16)
+    options = {"cache_seqlens": 399, "block_table": table, "num_splits": splits}
+    found = flash_attn_with_kvcache(q, *paged, k[:, -1:], v[:, -1:], **options)
+    assert_matches([found], over_cache(q, k, v, [400] * 2)[:1])
 
 
 @two_dtypes

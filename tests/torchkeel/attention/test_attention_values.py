@@ -58,6 +58,19 @@ def test_tiles_whose_rows_see_different_keys(real_gpu, queries, window):
         call.check(real_gpu, torch.bfloat16)
 
 
+@two_dtypes
+@pytest.mark.parametrize("sizes", [(192, 128), (136, 72), (64, 128), (40, 7), (8, 300)], ids=str)
+@pytest.mark.parametrize("options", [{"causal": True}, {"softcap": 4.0}], ids=str)
+def test_values_with_a_head_size_of_their_own(device, dtype, sizes, options):
+    Call([150, 3], [290, 70], 4, 2, sizes[0], (0, 2), options, sizes[1]).check(device, dtype)
+
+
+def test_values_of_their_own_size_in_many_tiles(real_gpu):
+    for batch, kv_heads in (3, 8), (1, 1):
+        call = Call([1100] * batch, [1250] * batch, 8, kv_heads, 192, (), {"causal": True}, 128)
+        call.check(real_gpu, torch.float16)
+
+
 def test_more_rows_than_one_task_owns(device):
     Call([700], [650], 2, 1, 32, options={"causal": True}).check(device, torch.bfloat16)
 

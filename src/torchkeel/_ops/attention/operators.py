@@ -10,10 +10,12 @@ from ..._core.operator import Arguments, Operator
 from ..._native import UnsupportedError
 
 
-def _outputs(q: Tensor) -> tuple[Tensor, Tensor]:
+def _outputs(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     *batch, rows, heads, _size = q.shape
     precise = torch.promote_types(q.dtype, torch.float32)
-    return q.new_empty(q.shape), q.new_empty((*batch, heads, rows), dtype=precise)
+    return q.new_empty((*batch, rows, heads, v.shape[-1])), q.new_empty(
+        (*batch, heads, rows), dtype=precise
+    )
 
 
 def _has_values(tensor: Tensor | None) -> bool:
@@ -24,21 +26,22 @@ def _capacity(k: Tensor, table: Tensor | None) -> int:
     return k.shape[-3] * (1 if table is None else table.shape[1])
 
 
-def _product_flops(call: Arguments) -> int:
-    """Of one matrix product. As in torch's count for its own attention, masks spare nothing."""
+def _flops(call: Arguments, with_keys: int, with_values: int) -> int:
+    """Of so many products of each kind. As in torch's count for its own, masks spare nothing."""
     q, starts = call.q, call.cu_seqlens_q
     if _has_values(starts):
-        pairs = int((starts.diff().long() * call.cu_seqlens_k.diff()).sum())
-        return 2 * pairs * int(q.shape[-2] * q.shape[-1])
-    shares = starts.shape[0] - 1 if starts is not None and call.block_table is None else 1
-    return int(2 * q.numel() * _capacity(call.k, call.block_table) // max(shares, 1))
+        pairs = (starts.diff().long() * call.cu_seqlens_k.diff()).sum()
+    else:
+        shares = starts.shape[0] - 1 if starts is not None and call.block_table is None else 1
+        pairs = q.shape[:-2].numel() * _capacity(call.k, call.block_table) // max(shares, 1)
+    return int(2 * pairs * q.shape[-2] * (with_keys * q.shape[-1] + with_values * call.v.shape[-1]))
 
 
 class _Training(Operator):
     """Also gives each query's softmax, which a log-sum-exp can't carry if scores are large."""
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
-        out, lse = _outputs(call.q)
+        out, lse = _outputs(call.q, call.v)
         return out, lse, lse.new_empty(*lse.shape, 2)
 
     def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
@@ -52,7 +55,7 @@ class _Training(Operator):
         return dict(zip("qkv", BACKWARD(of_out, of_lse, *kept), strict=True))
 
     def flops(self, call: Arguments) -> int:
-        return 2 * _product_flops(call)
+        return _flops(call, 1, 1)
 
 
 class _Forward(Operator):
@@ -64,7 +67,7 @@ class _Forward(Operator):
     )
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
-        return _outputs(call.q)
+        return _outputs(call.q, call.v)
 
     def record(self, function: Any, inputs: Sequence[Any]) -> Any:
         if self.arguments._make(inputs).block_table is not None:
@@ -72,7 +75,7 @@ class _Forward(Operator):
         return TRAINING.record(function, inputs)[:2]
 
     def flops(self, call: Arguments) -> int:
-        return 2 * _product_flops(call)
+        return _flops(call, 1, 1)
 
 
 class _Backward(Operator):
@@ -86,7 +89,7 @@ class _Backward(Operator):
         return tuple(tensor.new_empty(tensor.shape) for tensor in (call.q, call.k, call.v))
 
     def flops(self, call: Arguments) -> int:
-        return 5 * _product_flops(call)
+        return _flops(call, 3, 2)
 
 
 class _Decode(Operator):
@@ -94,15 +97,15 @@ class _Decode(Operator):
     no_gradient = "flash_attn_with_kvcache has no gradient. Train with flash_attn_func."
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
-        return _outputs(call.q)
+        return _outputs(call.q, call.v_cache)
 
     def flops(self, call: Arguments) -> int:
-        batch, *each = call.q.shape
+        batch, queries, heads, size = call.q.shape
         keys = batch * _capacity(call.k_cache, call.block_table)
         if _has_values(call.cache_seqlens):
             new = getattr(call, "k", None)
             keys = call.cache_seqlens.sum() + (0 if new is None else batch * new.shape[1])
-        return 4 * int(keys) * torch.Size(each).numel()
+        return int(2 * keys * queries * heads * (size + call.v_cache.shape[-1]))
 
 
 class _Append(_Decode):

@@ -1,0 +1,26 @@
+// What a call may ask of a kernel beyond plain attention. A portable kernel has every feature. A
+// tuned one lists its own, so a new feature takes the portable path until a kernel adds it.
+#pragma once
+
+namespace torchkeel {
+
+using Features = unsigned;
+
+namespace feature {
+enum : Features {
+  // These change a score or its weight; see scores.h.
+  kGain = 1 << 0,  // the scale can't wait for the softmax: it isn't positive, or a change follows
+  kSoftcap = 1 << 1,
+  kAlibi = 1 << 2,
+  kDropout = 1 << 3,
+
+  kOwnValueSize = 1 << 16,  // v's head size differs from q's
+  kOddPages = 1 << 17,      // a sequence or page starts off a multiple of 8 rows
+  kExpanded = 1 << 18,      // an input has a stride of 0, or only one row
+  kEmpty = 1 << 19,         // there are no queries or no keys
+};
+}  // namespace feature
+
+constexpr bool serves(Features kernel, Features call) { return (call & ~kernel) == 0; }
+
+}  // namespace torchkeel
