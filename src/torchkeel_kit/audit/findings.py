@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..finding_codes import CODES as CODES
-from ..finding_codes import ERROR, WARNING
+from ..finding_codes import CODES, ERROR, WARNING
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def load(site: Path) -> Catalogue:
         if stored["schema"] not in (1, SCHEMA):
             raise InputError(
                 f"{path} has format version {stored['schema']}, and this keel reads up to "
-                f"{SCHEMA}. Upgrade torchkeel-kit."
+                f"{SCHEMA}. Install a later torchkeel-kit, from where you got this one."
             )
         catalogue = msgspec.convert(stored, Catalogue)
     except (msgspec.MsgspecError, ValueError, TypeError, KeyError) as error:

@@ -15,6 +15,7 @@ from ..errors import InputError
 SCHEMA = 1
 ARCHITECTURE = "x86_64"
 DATA = Path(__file__).parent / "data"
+MISMATCH = "is of another version of keel. Install torchkeel-kit again, from where you got it."
 
 # PyPI has no torch for XPU to record. All of these are in torch's shim_xpu.h from 2.9 on.
 XPU_SHIMS = (
@@ -91,9 +92,9 @@ def _stored(minor: str) -> Any:
     if minor not in minors():
         raise InputError(
             f"this keel has no facts on torch {minor}. Choose from {', '.join(minors())}, "
-            "or upgrade torchkeel-kit."
+            "or install a later torchkeel-kit, from where you got this one."
         )
     facts = json.loads((DATA / f"{minor}.json").read_text())
     if facts["schema"] != SCHEMA:
-        raise InputError(f"{DATA} is of another version of keel. Reinstall torchkeel-kit.")
+        raise InputError(f"{DATA} {MISMATCH}")
     return facts

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import InputError
-from . import DATA, SCHEMA, order
+from . import DATA, MISMATCH, SCHEMA, order
 
 # The table of the host's libraries. Its one "release" is that of glibc.
 HOST = "host"
@@ -24,7 +24,7 @@ class Table:
         header, _, self._lines = text.partition(b"\n")
         schema, *self._minors = header.decode().split()
         if schema != str(SCHEMA):
-            raise InputError(f"{path} is of another version of keel. Reinstall torchkeel-kit.")
+            raise InputError(f"{path} {MISMATCH}")
         self._found: dict[str, frozenset[str]] = {}
         self._decode = functools.cache(self._minors_in)
 

@@ -304,7 +304,7 @@ def _catalogue(text):
         (lambda path: (DIST / "matrix.json").write_text("{"), "can't be read as a report"),
         (lambda path: report(path, ("<b>", "passed")), "is not a release"),
         (lambda path: _foreign_site(), "is not of a site that keel made"),
-        (lambda path: _catalogue('{"schema": 3}'), "Upgrade torchkeel-kit"),
+        (lambda path: _catalogue('{"schema": 3}'), "Install a later torchkeel-kit"),
         (lambda path: sdist().rename(DIST / "ext-2.0.tar.gz"), "not what its name says"),
         (lambda path: package().rename(DIST / "ext-1.0-1.conda"), "not what its name says"),
         (lambda path: make.repacked(path, without="RECORD"), "has no ext-1.0.dist-info/RECORD"),

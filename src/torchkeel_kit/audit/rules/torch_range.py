@@ -96,7 +96,7 @@ def _unknown_shims(subject: Subject) -> Iterator[Finding]:
                 "unknown-shim",
                 f"{library.path} uses {some(unknown)}, which no torch up to "
                 f"{releases.minors()[-1]} exports, so its minimum torch is unknown. Build for an "
-                "older torch, or upgrade torchkeel-kit.",
+                "older torch, or install a later torchkeel-kit, from where you got this one.",
             )
 
 
