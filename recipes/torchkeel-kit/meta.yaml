@@ -23,7 +23,7 @@ requirements:
     - python >=3.10
     - auditwheel >=6.4
     - backports.zstd >=1
-    - filelock >=3.13
+    - filelock >=3.30
     - jinja2 >=3.1
     - junitparser >=4
     - msgspec >=0.19
