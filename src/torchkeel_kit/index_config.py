@@ -76,6 +76,8 @@ def _network(settings: dict[str, str]) -> dict[str, str]:
     hosts = f"{os.environ.get('UV_INSECURE_HOST', '')} {settings.get('trusted-host', '')}"
     variables = {
         "SSL_CERT_DIR" if Path(authority).is_dir() else "SSL_CERT_FILE": authority,
+        # pip trusts the system's authorities, where uv would take only its own list.
+        "UV_SYSTEM_CERTS": any(Path("/etc/ssl/certs").glob("*.crt")) and not authority and "1",
         "SSL_CLIENT_CERT": settings.get("client-cert"),
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), settings.get("proxy")),
         "UV_INSECURE_HOST": " ".join(hosts.split()),

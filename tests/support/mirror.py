@@ -28,7 +28,7 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         expected = f"Basic {base64.b64encode(LOGIN.encode()).decode()}"
         if "login" in quirks and self.headers["Authorization"] != expected:
             return self.send_error(401)
-        if "503" in quirks and first:
+        if ("503" in quirks and first) or self.path.startswith("/down/"):
             return self.send_error(503)
         if "slow" in quirks and len(server.requests) == 1:
             time.sleep(12)

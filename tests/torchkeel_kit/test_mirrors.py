@@ -35,6 +35,10 @@ INDEXES = {
     "find-links": ([], {PIP_CONF: "[install]\nno-index = yes\nfind-links = {url}/library/"}),
     "a folder": ([], {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "{home}/site/library {home}/gone"}),
     "extra-index-url": ([], {"PIP_INDEX_URL": "{url}/none", "PIP_EXTRA_INDEX_URL": "{url}"}),
+    "one is down": (
+        [],
+        {"PIP_INDEX_URL": "{url}", "PIP_EXTRA_INDEX_URL": "{url}/down", "PIP_RETRIES": "0"},
+    ),
     "no ranges, for pip": (["no ranges"], {"PIP_INDEX_URL": "{url}"}),
     "no ranges, for uv": (["no ranges"], {"UV_DEFAULT_INDEX": "{url}"}),
     "a named index": ([], {"UV_DEFAULT_INDEX": "mirror={url}"}),
@@ -56,7 +60,13 @@ INDEXES = {
     "the project's uv.toml": ([], {"uv.toml": 'index-url = "{url}"'}),
 }
 # With these, the headers come out of a whole download.
-WHOLE = {"a self-signed one", "no ranges, for pip", "no ranges, for uv", "a login by name"}
+WHOLE = {
+    "a self-signed one",
+    "one is down",
+    "no ranges, for pip",
+    "no ranges, for uv",
+    "a login by name",
+}
 CHANNELS = {
     "a redirect": (["redirect"], {"KEEL_CONDA_CHANNEL": "{url}/conda-forge"}),
     "one 503": (["503"], {"KEEL_CONDA_CHANNEL": "{url}/conda-forge"}),

@@ -219,7 +219,7 @@ class Package:
 
 def _recorded_url(record: Path) -> str:
     try:
-        return str(json.loads(record.read_bytes())["url"])
+        return str(json.loads(record.read_bytes())["url"] or "")
     except (OSError, ValueError, TypeError, KeyError):
         return ""
 
