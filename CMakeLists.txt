@@ -14,7 +14,8 @@ if(NOT EXISTS "${backend_file}")
 endif()
 
 # Every backend compiles these into its library `ops`, which calls its lazy library `linalg`.
-set(bindings csrc/ops/attention.cpp csrc/ops/grouped.cpp csrc/ops/linalg.cpp csrc/ops/path.cpp)
+set(bindings csrc/common/attention/tiling.cpp
+  csrc/ops/attention.cpp csrc/ops/grouped.cpp csrc/ops/linalg.cpp csrc/ops/path.cpp)
 
 # What all of our libraries are compiled with.
 function(torchkeel_flags)
@@ -22,7 +23,8 @@ function(torchkeel_flags)
     target_include_directories(${library} PRIVATE csrc)
     # The vector kernels write a multiply-add as a * b + c, and view scratch memory as several types.
     target_compile_options(${library} PRIVATE
-      "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-ffp-contract=fast;-fno-strict-aliasing>")
+      "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Werror=switch;-ffp-contract=fast;-fno-strict-aliasing>"
+      "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Werror=switch>")
   endforeach()
 endfunction()
 

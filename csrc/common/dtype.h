@@ -8,11 +8,17 @@
 #include <hip/hip_runtime.h>
 #endif
 
+// Always inlined, so that no copy compiled for one instruction set is ever linked into another's.
+#define TK_HOST_INLINE [[gnu::always_inline]] inline
+
+// TK_INLINE code also runs on a GPU. TK_DEVICE code calls a backend's own arithmetic, and so never
+// runs on a GPU's host.
 #if defined(__CUDACC__) || defined(__HIPCC__)
 #define TK_INLINE __host__ __device__ __forceinline__
+#define TK_DEVICE __device__ __forceinline__
 #else
-// Always inlined, so that no copy compiled for one instruction set is ever linked into another's.
-#define TK_INLINE [[gnu::always_inline]] inline
+#define TK_INLINE TK_HOST_INLINE
+#define TK_DEVICE TK_HOST_INLINE
 #endif
 
 // For a lambda whose captures must stay in registers.
@@ -43,41 +49,60 @@ struct HostDouble {
 using HostDouble = double;
 #endif
 
-enum class DType { kFp16, kBf16, kFp32, kFp64 };
+// The one table of data types: enumerator, storage, the type that products are summed in, and
+// torch's ScalarType. Switches over DType have no default, so the compiler names each that a new
+// row leaves incomplete.
+#define TK_DTYPES(ROW)              \
+  ROW(kFp16, fp16, float, Half)     \
+  ROW(kBf16, bf16, float, BFloat16) \
+  ROW(kFp32, fp32, float, Float)    \
+  ROW(kFp64, fp64, double, Double)
 
-// The type in which products of T are summed.
-template <class T>
-using Accumulator = std::conditional_t<std::is_same_v<T, fp64>, double, float>;
+#define TK_ROW(name, ...) name,
+enum class DType { TK_DTYPES(TK_ROW) };
+#undef TK_ROW
 
 template <class T>
-inline constexpr const char* kTypeName = std::is_same_v<T, fp16>   ? "fp16"
-                                         : std::is_same_v<T, bf16> ? "bf16"
-                                         : std::is_same_v<T, fp32> ? "fp32"
-                                                                   : "fp64";
+struct TypeTraits;
+
+#define TK_ROW(name, Storage, Sum_, ...)           \
+  template <>                                      \
+  struct TypeTraits<Storage> {                     \
+    using Sum = Sum_;                              \
+    static constexpr const char* kName = #Storage; \
+  };
+TK_DTYPES(TK_ROW)
+#undef TK_ROW
+
+template <class T>
+using Accumulator = typename TypeTraits<T>::Sum;
+
+template <class T>
+inline constexpr const char* kTypeName = TypeTraits<T>::kName;
 
 // Calls `f` with a value of the type that `dtype` stands for.
 template <class F>
 auto with_dtype(DType dtype, F&& f) {
-  switch (dtype) {
-    case DType::kFp16:
-      return f(fp16{});
-    case DType::kBf16:
-      return f(bf16{});
-    case DType::kFp32:
-      return f(fp32{});
-    default:
-      return f(fp64{});
-  }
+#define TK_ROW(name, Storage, ...) \
+  case DType::name:                \
+    return f(Storage{});
+  switch (dtype) { TK_DTYPES(TK_ROW) }
+#undef TK_ROW
+  __builtin_unreachable();
 }
 
 // Calls `f` with a value of the type in which products of `dtype` are summed.
 template <class F>
 auto with_accumulator(DType dtype, F&& f) {
-  return dtype == DType::kFp64 ? f(double{}) : f(float{});
+  return with_dtype(dtype, [&](auto type) { return f(Accumulator<decltype(type)>{}); });
 }
 
 TK_INLINE constexpr int size_of(DType dtype) {
-  return dtype == DType::kFp64 ? 8 : dtype == DType::kFp32 ? 4 : 2;
+  int size = 0;
+#define TK_ROW(name, Storage, ...) size = dtype == DType::name ? sizeof(Storage) : size;
+  TK_DTYPES(TK_ROW)
+#undef TK_ROW
+  return size;
 }
 
 }  // namespace torchkeel

@@ -4,12 +4,38 @@
 #include <atomic>
 #include <cstddef>
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
+#include "cpu/arch/isas.h"
 
 namespace torchkeel::cpu {
 
-enum class Path { kPortable, kAvx2, kAvx512, kAvx512Bf16, kAmx };
-inline constexpr const char* kPathNames[] = {"portable", "avx2", "avx512", "avx512_bf16", "amx"};
+template <class List>
+struct Paths;
+
+template <class... Isa>
+struct Paths<IsaList<Isa...>> {
+  static constexpr const char* kNames[] = {Isa::kName...};
+  static constexpr CpuFeatures kNeeds[] = {Isa::kNeeds...};
+};
+
+// A place in `Isas`. A path may run the kernels of each instruction set whose features it has.
+enum class Path : int {};
+inline constexpr auto& kPathNames = Paths<Isas>::kNames;
+inline constexpr auto& kPathNeeds = Paths<Isas>::kNeeds;
+
+// Offers `f` each instruction set of a path, the most preferred first, until it returns true.
+template <class F, class Isa, class... Better>
+bool with_isa(Path path, F&& f, IsaList<Isa, Better...>) {
+  if constexpr (sizeof...(Better) > 0) {
+    if (with_isa(path, f, IsaList<Better...>{})) return true;
+  }
+  return (Isa::kNeeds & ~kPathNeeds[static_cast<int>(path)]) == 0 && f(Isa{});
+}
+
+template <class F>
+bool with_isa(Path path, F&& f) {
+  return with_isa(path, f, Isas{});
+}
 
 // The best path that this CPU has and TORCHKEEL_CPU allows.
 Path choose_path();

@@ -1,26 +1,34 @@
-// The instruction sets that vector code is instantiated for.
+// What vector code needs to know of an instruction set, with the values for none in particular.
+// Each architecture's own are in arch/, where each has a namespace of its own. Vector code is a
+// template over them, so what is compiled with one's flags can't be linked in for another.
 #pragma once
 
-#include <type_traits>
+#include <cstdint>
 
 namespace torchkeel::cpu {
 
-// A register tile is kTileRows rows of kTileVectors vectors: as many sums as leave registers free
-// for one row of B and one value of A.
-struct Portable {
-  static constexpr int kBytes = 16, kTileRows = 6, kTileVectors = 2;
-};
-struct Avx2 {
-  static constexpr int kBytes = 32, kTileRows = 6, kTileVectors = 2;
-};
-struct Avx512 {
-  static constexpr int kBytes = 64, kTileRows = 6, kTileVectors = 4;
-};
-struct Avx512Bf16 : Avx512 {};
-struct Amx : Avx512Bf16 {};
+// A set of the bits that an architecture defines.
+using CpuFeatures = uint32_t;
 
-// Whether it multiplies pairs of bf16 terms, and has an instruction that rounds to bf16.
-template <class Isa>
-inline constexpr bool kHasPairs = std::is_base_of_v<Avx512Bf16, Isa>;
+struct Portable {
+  // Of the path, and of its kernels in the catalogue.
+  static constexpr const char *kName = "portable", *kKernels = "cpu";
+  static constexpr CpuFeatures kNeeds = 0;
+  // A register tile is kTileRows rows of kTileVectors vectors: as many sums as leave registers free
+  // for one row of B and one value of A.
+  static constexpr int kBytes = 16, kTileRows = 6, kTileVectors = 2;
+  // How much of a packed operand stays in L2.
+  static constexpr int64_t kPackedBytes = 256 << 10;
+  // Whether it multiplies pairs of bf16 terms, and has an instruction that rounds to bf16.
+  static constexpr bool kHasPairs = false;
+  // Whether torch's own GEMM is fast in bf16 there.
+  static constexpr bool kHasFastLibraryBf16 = false;
+  // Whether its cores read a few pages of memory at once faster than many.
+  static constexpr bool kPrefersFewPages = false;
+};
+
+// Instruction sets, from the least preferred to the most.
+template <class... Isa>
+struct IsaList {};
 
 }  // namespace torchkeel::cpu

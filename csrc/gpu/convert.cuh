@@ -69,11 +69,17 @@ __device__ __forceinline__ T narrow(Accumulator<T> x) {
 // Element `index` of an array whose type is known only at run time.
 template <class Real>
 __device__ __forceinline__ Real load_as(DType dtype, const char* data, int64_t index) {
-  if constexpr (std::is_same_v<Real, float>) {
-    if (dtype == DType::kFp16) return widen(reinterpret_cast<const fp16*>(data)[index]);
-    if (dtype == DType::kBf16) return widen(reinterpret_cast<const bf16*>(data)[index]);
-  } else if (dtype != DType::kFp64) {
-    return load_as<float>(dtype, data, index);
+  switch (dtype) {
+    case DType::kFp16:
+      return widen(reinterpret_cast<const fp16*>(data)[index]);
+    case DType::kBf16:
+      return widen(reinterpret_cast<const bf16*>(data)[index]);
+    case DType::kFp32:
+      if constexpr (!std::is_same_v<Real, float>)
+        return reinterpret_cast<const float*>(data)[index];
+      break;
+    case DType::kFp64:
+      break;
   }
   return reinterpret_cast<const Real*>(data)[index];
 }
@@ -81,12 +87,19 @@ __device__ __forceinline__ Real load_as(DType dtype, const char* data, int64_t i
 // Real must be the accumulator of `dtype`.
 template <class Real>
 __device__ __forceinline__ void store_as(DType dtype, char* data, int64_t index, Real value) {
-  if (std::is_same_v<Real, double> || dtype == DType::kFp32) {
-    reinterpret_cast<Real*>(data)[index] = value;
-  } else {
-    reinterpret_cast<uint16_t*>(data)[index] =
-        dtype == DType::kFp16 ? narrow<fp16>(value).bits : narrow<bf16>(value).bits;
+  if constexpr (std::is_same_v<Real, float>) {
+    switch (dtype) {
+      case DType::kFp16:
+      case DType::kBf16:
+        reinterpret_cast<uint16_t*>(data)[index] =
+            dtype == DType::kFp16 ? narrow<fp16>(value).bits : narrow<bf16>(value).bits;
+        return;
+      case DType::kFp32:
+      case DType::kFp64:
+        break;
+    }
   }
+  reinterpret_cast<Real*>(data)[index] = value;
 }
 
 // Adjacent elements that move in one instruction.

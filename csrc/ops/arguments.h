@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "common/indices.h"
+#include "ops/dtypes.h"
 
 namespace torchkeel {
 
@@ -20,23 +21,6 @@ inline void require_family(const Call& call, const char* family) {
   KEEL_CHECK(keel::receipt::has_family(family), keel::kUnsupported, call.op(),
              " needs the kernel family ", family, ", which this build leaves out. ",
              keel::receipt::remedy(family));
-}
-
-inline DType dtype_of(const Call& call, const char* name, const Tensor& tensor) {
-  switch (tensor.scalar_type()) {
-    case ScalarType::Half:
-      return DType::kFp16;
-    case ScalarType::BFloat16:
-      return DType::kBf16;
-    case ScalarType::Float:
-      return DType::kFp32;
-    case ScalarType::Double:
-      return DType::kFp64;
-    default:
-      keel::fail(keel::kUnsupported, call.op(), ": ", name,
-                 " must be float16, bfloat16, float32 or float64, found ",
-                 describe(tensor.scalar_type()), ". Convert it with .to().");
-  }
 }
 
 // An input's address. Asking torch for a mutable one would make it copy a copy-on-write tensor.

@@ -1,5 +1,5 @@
-// Joins the bindings to whichever backend they are being compiled into. Each backend's header gives
-// the namespace `backend`, with the kernels, and a class `Launch`, which builds their context.
+// Joins the bindings to whichever backend they are being compiled into. Each header gives a
+// class `Launch`, which builds the context of that backend's kernels.
 #pragma once
 
 #if defined(KEEL_BACKEND_CPU)

@@ -4,11 +4,10 @@
 #include <keel/binding.h>
 #include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 
-#include "cpu/kernels.h"
+#include "common/kernels.h"
+#include "ops/dtypes.h"
 
 namespace torchkeel {
-
-namespace backend = cpu;
 
 class Launch {
  public:
@@ -34,10 +33,8 @@ class Launch {
   }
 
   static void gemm(DType dtype, const Gemm& g, int64_t batch, const int64_t (&strides)[3]) {
-    const int32_t code = dtype == DType::kFp16   ? aoti_torch_dtype_float16()
-                         : dtype == DType::kBf16 ? aoti_torch_dtype_bfloat16()
-                         : dtype == DType::kFp32 ? aoti_torch_dtype_float32()
-                                                 : aoti_torch_dtype_float64();
+    const auto code =
+        torch::stable::detail::to<int32_t>(torch::stable::detail::from(scalar_type(dtype)));
     auto view = [&](const Gemm::Matrix& matrix, int64_t rows, int64_t cols, int64_t stride) {
       // torch takes its fast route only if even a batch of one has the stride of a dense batch.
       const int64_t sizes[] = {batch, rows, cols};

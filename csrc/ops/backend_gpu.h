@@ -3,20 +3,9 @@
 
 #include <keel/binding.h>
 
-#if defined(KEEL_BACKEND_ROCM)
-#include "rocm/kernels.h"
-#define TK_BACKEND rocm
-#elif defined(KEEL_BACKEND_XPU)
-#include "xpu/kernels.h"
-#define TK_BACKEND xpu
-#else
-#include "cuda/kernels.h"
-#define TK_BACKEND cuda
-#endif
+#include "common/kernels.h"
 
 namespace torchkeel {
-
-namespace backend = TK_BACKEND;
 
 class Launch {
  public:

@@ -1,9 +1,9 @@
 // Chooses between CK and the portable kernels.
 #include "gpu/attention/dispatch.h"
+#include "common/kernels.h"
 #include "gpu/grouped/dispatch.h"
 #include "rocm/attention/arguments.h"
 #include "rocm/grouped/arguments.h"
-#include "rocm/kernels.h"
 
 namespace torchkeel::rocm {
 

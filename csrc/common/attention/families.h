@@ -5,6 +5,7 @@
 #include <keel/receipt.h>
 
 #include "common/attention/problem.h"
+#include "common/kernel_name.h"
 
 namespace torchkeel {
 
@@ -13,22 +14,6 @@ constexpr const char* family_name(Family family) {
                                     "attention_backward"};
   return kNames[static_cast<int>(family)];
 }
-
-// The catalogue's name for a family's kernel on one path, such as "attention_decode_sm80".
-class KernelName {
- public:
-  constexpr KernelName(std::string_view family, std::string_view path) {
-    for (const std::string_view part : {family, std::string_view("_"), path}) {
-      for (const char letter : part) text_[size_++] = letter;
-    }
-  }
-
-  constexpr operator std::string_view() const { return {text_, size_}; }
-
- private:
-  char text_[32] = {};
-  size_t size_ = 0;
-};
 
 // Calls `f` with the family, as an integral_constant.
 template <class F>

@@ -9,13 +9,6 @@
 #include "common/attention/features.h"
 #include "common/attention/sequence.h"
 
-// For shared code that calls a backend's own arithmetic, and so never runs on a GPU's host.
-#if defined(__CUDACC__) || defined(__HIPCC__)
-#define TK_DEVICE __device__ __forceinline__
-#else
-#define TK_DEVICE TK_INLINE
-#endif
-
 namespace torchkeel {
 
 inline constexpr double kLog2E = 1.4426950408889634, kLn2 = 0.6931471805599453;
@@ -46,7 +39,7 @@ struct Scoring {
   uint32_t threshold;
   ScoreOptions given;
 
-  explicit Scoring(const ScoreOptions& o)
+  TK_HOST_INLINE explicit Scoring(const ScoreOptions& o)
       : scale(o.scale), boost(1 / (1 - o.dropout)), threshold(o.dropout * 0x1p32), given(o) {
     constexpr double kLeast = std::numeric_limits<Real>::min(),
                      kMost = std::numeric_limits<Real>::max();

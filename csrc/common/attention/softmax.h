@@ -24,11 +24,11 @@ struct Partials {
   RowSoftmax<Real>* softmax;
 
   // How many values `in` needs.
-  static int64_t count(const AttentionProblem& p, int splits) {
+  TK_HOST_INLINE static int64_t count(const AttentionProblem& p, int splits) {
     return splits * p.lse_count() * (p.value_size + 2) + 1;
   }
 
-  static Partials in(Real* memory, const AttentionProblem& p, int splits) {
+  TK_HOST_INLINE static Partials in(Real* memory, const AttentionProblem& p, int splits) {
     const int64_t outs = round_up(splits * p.lse_count() * p.value_size, 2);
     return {memory, reinterpret_cast<RowSoftmax<Real>*>(memory + outs)};
   }

@@ -4,8 +4,6 @@
 // length: sequence i is given the numbers from start / rows + i on, which is at most one too many.
 #pragma once
 
-#include <keel/error.h>
-
 #include "common/attention/blocks.h"
 #include "common/attention/softmax.h"
 
@@ -15,7 +13,8 @@ class Tiling {
  public:
   // `fold` query heads, which share a KV head, lie side by side as rows: row r is position r / fold
   // of head `work.head * fold + r % fold`. A split is a multiple of `step` streamed rows.
-  Tiling(const AttentionProblem& p, Owns owns, int rows, int fold, int splits = 1, int step = 1)
+  TK_HOST_INLINE Tiling(const AttentionProblem& p, Owns owns, int rows, int fold, int splits = 1,
+                        int step = 1)
       : owns_keys_(owns == Owns::kKeys),
         rows_(rows),
         fold_(fold),
@@ -25,8 +24,7 @@ class Tiling {
     const int64_t length = int64_t{owns_keys_ ? p.k_rows : p.q_rows} * fold;
     per_sequence_ = ceil_div(length, rows);
     const int64_t tiles = p.q_starts ? length / rows + p.parts() : int64_t{p.batch} * per_sequence_;
-    KEEL_CHECK(length <= kMostRows && double(tiles) * heads_ * splits < 2e9,
-               "attention: too many rows and heads for one call. Split the batch.");
+    if (length > kMostRows || double(tiles) * heads_ * splits >= 2e9) refuse();
     count_ = tiles * heads_ * splits;
     const double streamed = 1.0 * (p.head_size + p.value_size) * size_of(p.dtype) *
                             (owns_keys_ ? p.q_rows : p.k_rows) /
@@ -99,6 +97,8 @@ class Tiling {
   }
 
  private:
+  [[noreturn]] static void refuse();
+
   // Heads are taken in sections whose streamed rows fit in a last-level cache together.
   static constexpr double kSectionBytes = 16 << 20;
 
@@ -117,19 +117,20 @@ class Tiling {
 };
 
 // The queries in an average sequence.
-inline double mean_queries(const AttentionProblem& p) {
+TK_HOST_INLINE double mean_queries(const AttentionProblem& p) {
   return double(p.q_rows) / (p.q_starts ? greater(p.batch, 1) : 1);
 }
 
 // The most keys that a query of an average sequence can see. A cache may hold fewer.
-inline double mean_keys(const AttentionProblem& p) {
+TK_HOST_INLINE double mean_keys(const AttentionProblem& p) {
   const double stored = double(p.k_rows) / (p.q_starts && !p.pages ? greater(p.batch, 1) : 1);
   return lesser(stored, p.left + mean_queries(p));
 }
 
 // Into how many splits to cut the keys, so that `tiles` fill either one wave of `workers`, or so
 // many that the last one matters little. No split gets fewer than `least_keys`.
-inline int choose_splits(const AttentionProblem& p, int64_t tiles, int workers, int least_keys) {
+TK_HOST_INLINE int choose_splits(const AttentionProblem& p, int64_t tiles, int workers,
+                                 int least_keys) {
   if (p.splits > 0) return p.splits;
   const int64_t wanted = (2 * tiles <= workers ? 1 : 4) * workers / greater(tiles, 1);
   return clamped(lesser(wanted, int64_t(mean_keys(p) / least_keys)), 1, kMostSplits);

@@ -148,12 +148,12 @@ class DecodeTask {
     clear(sums_);
   }
 
-  // Where each token has about a page of memory to itself, AMD's cores read half a step's pages
+  // Where each token has about a page of memory to itself, some cores read half a step's pages
   // faster than a whole one's. The shape decides, so that a view gives the bits of its copy.
   template <class T>
   TK_INLINE int step_of() const {
     const bool is_wide = int64_t{p_.kv_heads} * p_.head_size * sizeof(T) > 2048;
-    return std::is_same_v<Isa, Avx2> && is_wide ? kStep / 2 : kStep;
+    return Isa::kPrefersFewPages && is_wide ? kStep / 2 : kStep;
   }
 
   // Calls `f(heads, first head, KV head)`, where `heads` is a constant.

@@ -1,8 +1,7 @@
 // Chooses the kernel for attention on the CPU.
 #include "common/attention/families.h"
 #include "common/attention/tiling.h"
-#include "cpu/isa.h"
-#include "cpu/kernels.h"
+#include "common/kernels.h"
 
 namespace torchkeel::cpu {
 
@@ -23,19 +22,14 @@ void with_kernel(DType dtype, Path path, F&& f) {
   using keel::receipt::has;
   if constexpr (has(KernelName(family_name(kFamily), "cpu"))) {
     if (dtype == DType::kFp64) return f(Portable{}, double{});
-    if constexpr (has(KernelName(family_name(kFamily), "amx"), "bf16")) {
-      if (path >= Path::kAmx && dtype == DType::kBf16) return f(Amx{}, float{});
-    }
-    if constexpr (has(KernelName(family_name(kFamily), "avx512_bf16"), "bf16")) {
-      if (path >= Path::kAvx512Bf16 && dtype == DType::kBf16) return f(Avx512Bf16{}, float{});
-    }
-    if constexpr (has(KernelName(family_name(kFamily), "avx512"))) {
-      if (path >= Path::kAvx512) return f(Avx512{}, float{});
-    }
-    if constexpr (has(KernelName(family_name(kFamily), "avx2"))) {
-      if (path >= Path::kAvx2) return f(Avx2{}, float{});
-    }
-    f(Portable{}, float{});
+    with_isa(path, [&](auto isa) {
+      using Isa = decltype(isa);
+      constexpr KernelName kName(family_name(kFamily), Isa::kKernels);
+      if constexpr (Isa::kHasPairs ? has(kName, "bf16") : has(kName)) {
+        if (!Isa::kHasPairs || dtype == DType::kBf16) return f(isa, float{}), true;
+      }
+      return false;
+    });
   }
 }
 

@@ -104,14 +104,11 @@ class VectorEngine {
   int pace_ = 0;  // lines for each register tile
 };
 
+// Defined by the architectures that have pairs.
 template <class Isa>
 class PairEngine;
 
 template <class Isa, class Real>
-using Engine = std::conditional_t<kHasPairs<Isa>, PairEngine<Isa>, VectorEngine<Isa, Real>>;
+using Engine = std::conditional_t<Isa::kHasPairs, PairEngine<Isa>, VectorEngine<Isa, Real>>;
 
 }  // namespace torchkeel::cpu
-
-#if defined(__AVX512BF16__)
-#include "cpu/attention/pair_engine.h"
-#endif

@@ -49,8 +49,15 @@ struct Rows {
   template <class F>
   TK_INLINE static void typed(DType dtype, F f) {
     if constexpr (std::is_same_v<Real, float>) {
-      if (dtype == DType::kFp16) return f(fp16{});
-      if (dtype == DType::kBf16) return f(bf16{});
+      switch (dtype) {
+        case DType::kFp16:
+          return f(fp16{});
+        case DType::kBf16:
+          return f(bf16{});
+        case DType::kFp32:
+        case DType::kFp64:
+          break;
+      }
     }
     f(Real{});
   }

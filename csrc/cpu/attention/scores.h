@@ -43,23 +43,13 @@ struct VectorMath {
 
   // For x up to about kSlack. Gives 0 for -inf and in place of a subnormal, and keeps a NaN.
   TK_INLINE static Vec exp2(Vec x) {
-#if defined(__AVX512DQ__)
-    if constexpr (S::kBytes == 64) {
-      // Minimax fits on [0, 1], off by 8e-8, and by 9e-5 where weights are rounded to bf16.
-      const Vec f = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-      const Vec slope =
-          kHasPairs<Isa>
-              ? (f * 0.0770670512f + 0.227644981f) * f + 0.695116789f
-              : (((f * 0.00186713021f + 0.00901703002f) * f + 0.0557999133f) * f + 0.24016445f) *
-                        f +
-                    0.693151312f;
-      return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, S::all(-126), _CMP_NLT_UQ), slope * f + 1,
-                                    x);
+    if constexpr (S::kHasExp2) {
+      return S::exp2(x);
+    } else {
+      Vec whole;
+      const Vec rest = exp2_parts(x, whole);
+      return whole * rest + whole;
     }
-#endif
-    Vec whole;
-    const Vec rest = exp2_parts(x, whole);
-    return whole * rest + whole;
   }
 
   TK_INLINE static Vec tanh(Vec x) {
@@ -74,8 +64,8 @@ struct VectorMath {
   TK_INLINE static Vec exp2_parts(Vec x, Vec& whole) {
     constexpr bool kDouble = sizeof(Real) == 8;
     constexpr int kBias = kDouble ? 1023 : 127, kFraction = kDouble ? 52 : 23;
-    // Terms of the Taylor series, for an error near the type's rounding, or bf16's for pairs.
-    constexpr int kTerms = kDouble ? 13 : kHasPairs<Isa> ? 4 : 6;
+    // Terms of the Taylor series, for an error near the type's rounding.
+    constexpr int kTerms = kDouble ? 13 : 6;
     // Adding this rounds x to a whole number, which is left, biased, in the lowest bits.
     constexpr Real kRounder = Real(int64_t{3} << (kFraction - 1)) + kBias;
     x = max(S::all(-kBias), x);

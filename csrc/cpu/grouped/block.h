@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 #include "cpu/isa.h"
 
 namespace torchkeel::cpu {
@@ -12,14 +12,13 @@ namespace torchkeel::cpu {
 // and stays in L2, while its A streams past. C has stride 1 in either dimension.
 inline constexpr int64_t kBlockRows = 576, kBlockCols = 128;
 
-// A pass packs this much of B, but no deeper than kMaxDepth, and takes A in strips of kStripRows.
-// Cores with AVX-512 have at least 1 MB of L2.
-template <class Isa>
-inline constexpr int64_t kPackedBytes = Isa::kBytes == 64 ? 512 << 10 : 256 << 10;
+// A pass packs Isa::kPackedBytes of B, but no deeper than kMaxDepth, and takes A in strips of
+// kStripRows.
+inline constexpr int64_t kMostPackedBytes = 512 << 10;
 inline constexpr int64_t kMaxDepth = 1024, kStripRows = 48;
 
 struct BlockScratch {
-  alignas(64) char b[kPackedBytes<Avx512>];
+  alignas(64) char b[kMostPackedBytes];
   alignas(64) char a[kStripRows * (kMaxDepth + 16) * sizeof(double)];
   alignas(64) char c[kBlockRows * kBlockCols * sizeof(double)];
 };
@@ -27,6 +26,7 @@ struct BlockScratch {
 template <class Isa, class T>
 void vector_block(const Gemm& block, BlockScratch& scratch);
 
+// Defined by the architectures that have pairs.
 template <class Isa, class T>
 void pair_block(const Gemm& block, BlockScratch& scratch);
 

@@ -6,8 +6,9 @@
 #include <cstring>
 #include <vector>
 
+#include "common/kernel_name.h"
+#include "common/kernels.h"
 #include "cpu/grouped/block.h"
-#include "cpu/kernels.h"
 
 namespace torchkeel::cpu {
 namespace {
@@ -19,27 +20,27 @@ constexpr double kWorkPerThread = 1 << 17, kWorkPerTask = 1 << 20;
 
 template <class T>
 BlockKernel choose_kernel(Path path) {
-  using keel::receipt::has;
-  if constexpr (has("grouped_amx", kTypeName<T>)) {
-    if (path >= Path::kAmx) return pair_block<Amx, T>;
-  }
-  if constexpr (has("grouped_avx512_bf16", kTypeName<T>)) {
-    if (path >= Path::kAvx512Bf16) return pair_block<Avx512Bf16, T>;
-  }
-  if constexpr (has("grouped_avx512", kTypeName<T>)) {
-    if (path >= Path::kAvx512) return vector_block<Avx512, T>;
-  }
-  if constexpr (has("grouped_avx2", kTypeName<T>)) {
-    if (path >= Path::kAvx2) return vector_block<Avx2, T>;
-  }
-  if constexpr (has("grouped_cpu", kTypeName<T>)) return vector_block<Portable, T>;
-  return nullptr;
+  BlockKernel kernel = nullptr;
+  with_isa(path, [&](auto isa) {
+    using Isa = decltype(isa);
+    if constexpr (keel::receipt::has(KernelName("grouped", Isa::kKernels), kTypeName<T>)) {
+      if constexpr (Isa::kHasPairs) {
+        kernel = pair_block<Isa, T>;
+      } else {
+        kernel = vector_block<Isa, T>;
+      }
+    }
+    return kernel != nullptr;
+  });
+  return kernel;
 }
 
 // Whether torch's GEMM is the faster one. It blocks for the last-level cache and we don't, which
-// pays once all three dimensions are large. In 16-bit types it is fast on AMX alone.
+// pays once all three dimensions are large. In 16-bit types it is seldom fast.
 bool prefers_library(const Gemm& g, DType dtype, Path path) {
-  const bool is_fast = size_of(dtype) > 2 || (dtype == DType::kBf16 && path == Path::kAmx);
+  auto has_fast_bf16 = [](auto isa) { return decltype(isa)::kHasFastLibraryBf16; };
+  const bool is_fast =
+      size_of(dtype) > 2 || (dtype == DType::kBf16 && with_isa(path, has_fast_bf16));
   return is_fast && std::min({g.m, g.n, g.k}) >= 1024;
 }
 

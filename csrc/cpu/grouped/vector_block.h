@@ -49,7 +49,7 @@ class VectorBlock {
                               : round_up(ceil_div(width_, ceil_div(width_, kCols)), Ops::kLanes)) {}
 
   void run() {
-    const int64_t pass = pass_depth(g_.k, round_up(g_.n, kCols) * sizeof(Real), kPackedBytes<Isa>);
+    const int64_t pass = pass_depth(g_.k, round_up(g_.n, kCols) * sizeof(Real), Isa::kPackedBytes);
     const bool in_place = kNative && g_.c.col == 1 && g_.n == width_;
     for (int64_t k = 0; k < g_.k; k += pass) {
       const int64_t depth = lesser(pass, g_.k - k);
@@ -136,6 +136,7 @@ class VectorBlock {
 
 template <class Isa, class T>
 void vector_block(const Gemm& block, BlockScratch& scratch) {
+  static_assert(Isa::kPackedBytes <= kMostPackedBytes);
   VectorBlock<Isa, T>(block, scratch).run();
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/kernel_name.h"
 #include "common/linalg/cholesky.h"
 #include "common/linalg/eigh.h"
 #include "common/linalg/solve.h"
@@ -32,14 +33,12 @@ void share(const typename Algorithm::Problem& p, const Context& context) {
 
 template <class Algorithm, class T>
 void choose(const typename Algorithm::Problem& p, const Context& context) {
-  using keel::receipt::has;
-  if constexpr (has("linalg_avx512", kTypeName<T>)) {
-    if (context.path >= cpu::Path::kAvx512) return share<Algorithm, cpu::Avx512, T>(p, context);
-  }
-  if constexpr (has("linalg_avx2", kTypeName<T>)) {
-    if (context.path >= cpu::Path::kAvx2) return share<Algorithm, cpu::Avx2, T>(p, context);
-  }
-  if constexpr (has("linalg_cpu", kTypeName<T>)) share<Algorithm, cpu::Portable, T>(p, context);
+  cpu::with_isa(context.path, [&](auto isa) {
+    using Isa = decltype(isa);
+    constexpr bool kIsBuilt = keel::receipt::has(KernelName("linalg", Isa::kKernels), kTypeName<T>);
+    if constexpr (kIsBuilt) share<Algorithm, Isa, T>(p, context);
+    return kIsBuilt;
+  });
 }
 
 template <class Algorithm>

@@ -40,28 +40,10 @@ class VectorTeam {
   TK_INLINE static Real first_lane(Vec x) { return x[0]; }
 
   // Rounded as torch's LAPACK rounds it, so that a row which is a rounded multiple of another
-  // cancels. The empty statement keeps the compiler from fusing it.
-  TK_INLINE static Vec product(Vec x, Vec y) {
-    Vec rounded = x * y;
-#if defined(__FMA__)
-    asm("" : "+v"(rounded));
-#endif
-    return rounded;
-  }
+  // cancels.
+  TK_INLINE static Vec product(Vec x, Vec y) { return Simd<Isa, T>::unfused(x * y); }
 
-  TK_INLINE static Vec sqrt(Vec x) {
-    constexpr bool kSingle = sizeof(Real) == 4;
-#if defined(__AVX512F__)
-    if constexpr (Isa::kBytes == 64 && kSingle) return _mm512_maskz_sqrt_ps(-1, x);
-    if constexpr (Isa::kBytes == 64 && !kSingle) return _mm512_maskz_sqrt_pd(-1, x);
-#endif
-#if defined(__AVX2__)
-    if constexpr (Isa::kBytes == 32 && kSingle) return _mm256_sqrt_ps(x);
-    if constexpr (Isa::kBytes == 32 && !kSingle) return _mm256_sqrt_pd(x);
-#endif
-    for (int i = 0; i < kLanes; ++i) x[i] = kSingle ? __builtin_sqrtf(x[i]) : __builtin_sqrt(x[i]);
-    return x;
-  }
+  TK_INLINE static Vec sqrt(Vec x) { return Simd<Isa, T>::sqrt(x); }
 
   TK_INLINE static Vec gather(const Vec* cells, Ints index) {
     Vec found{};

@@ -1,8 +1,8 @@
 // Chooses the kernel for attention on CUDA.
 #include "gpu/attention/dispatch.h"
 
+#include "common/kernels.h"
 #include "cuda/attention/tuned.h"
-#include "cuda/kernels.h"
 
 namespace torchkeel::cuda {
 

@@ -27,10 +27,8 @@ struct ForwardRows : OwnRows {
     });
     mask(w, block, x, -kInfinity<float>);
     follow_peaks(scoring, x);
-    float base[2];
-#pragma unroll
-    for (int r = 0; r < 2; ++r)
-      base[r] = is_large(scoring, r) ? 0 : softmax[r].peak * scoring.factor;
+    const float base[2] = {offset_[0] == -kInfinity<float> ? 0 : offset_[0],
+                           offset_[1] == -kInfinity<float> ? 0 : offset_[1]};
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       x[e] = FastMath::exp2(x[e] * scoring.factor - base[row_of(e)]);
@@ -78,11 +76,6 @@ struct ForwardRows : OwnRows {
   }
 
  private:
-  // Whether row r's peak can't be the offset of a multiply-add. Nor can that of a row with no key.
-  __device__ __forceinline__ bool is_large(const Scoring<float>& scoring, int r) const {
-    return fabsf(softmax[r].peak * scoring.factor) > kLargePeak;
-  }
-
   // Most steps raise no peak, and are spared the correction, because a weight may pass 1. It may
   // not pass the thread's sum so far: one that dominates its row must be exactly 1, or its rounding
   // shows. Nor 256, for fp16's range, all of which dropout needs to scale weights up. Each row
@@ -93,34 +86,40 @@ struct ForwardRows : OwnRows {
     constexpr float kMostSlack = 8;
     const float allowed = scoring.has(feature::kDropout) ? 0 : kMostSlack;
     float peaks[4] = {x[0], x[1], x[2], x[3]}, highest[2];
-    bool outgrows[2];
+    float slack[2];
+    bool may_outgrow = false;
 #pragma unroll
     for (int e = 4; e < kCount; ++e) peaks[e % 4] = fmaxf(peaks[e % 4], x[e]);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float slack = allowed * __saturatef(FastMath::log2(softmax[r].sum) / kMostSlack);
+      slack[r] = allowed * __saturatef(FastMath::log2(softmax[r].sum) / kMostSlack);
       highest[r] = fmaxf(peaks[2 * r], peaks[2 * r + 1]);
-      outgrows[r] = (highest[r] - softmax[r].peak) * scoring.factor > slack;
+      may_outgrow |= highest[r] * scoring.factor > offset_[r] + slack[r];
     }
-    raised_ = __any_sync(~0u, outgrows[0] | outgrows[1] | subtracts_);
+    raised_ = __any_sync(~0u, may_outgrow);
     if (!raised_) return;
     float large[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float peak = outgrows[r] ? highest[r] : -kInfinity<float>;
+      const bool outgrows = (highest[r] - softmax[r].peak) * scoring.factor > slack[r];
+      float peak = outgrows ? highest[r] : -kInfinity<float>;
       peak = fmaxf(peak, gpu::exchange(peak, 1));
       peak = fmaxf(peak, gpu::exchange(peak, 2));
       correction_[r] = softmax[r].raise(peak, scoring.factor);
-      large[r] = is_large(scoring, r) ? softmax[r].base() : 0;
+      const float offset = softmax[r].peak * scoring.factor;
+      const bool is_large = fabsf(offset) > kLargePeak;
+      offset_[r] = is_large ? -kInfinity<float> : offset;
+      large[r] = is_large ? softmax[r].base() : 0;
     }
-    subtracts_ = __any_sync(~0u, large[0] != 0 || large[1] != 0);
-    if (!subtracts_) return;
+    if (!__any_sync(~0u, large[0] != 0 || large[1] != 0)) return;
 #pragma unroll
     for (int e = 0; e < kCount; ++e) x[e] -= large[row_of(e)];
   }
 
-  // In any of the warp's rows, by the last step.
-  bool raised_, subtracts_ = false;
+  // A peak times the factor, for the multiply-add that makes weights. It is -inf where the row has
+  // no peak or a large one, so that each of its steps looks closer.
+  float offset_[2] = {-kInfinity<float>, -kInfinity<float>};
+  bool raised_;  // in any of the warp's rows, by the last step
   float correction_[2];
 };
 

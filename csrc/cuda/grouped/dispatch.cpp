@@ -1,7 +1,7 @@
 // Chooses the kernel for a grouped GEMM on CUDA.
 #include "gpu/grouped/dispatch.h"
 
-#include "cuda/kernels.h"
+#include "common/kernels.h"
 
 namespace torchkeel::cuda {
 

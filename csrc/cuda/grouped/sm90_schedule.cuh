@@ -1,7 +1,7 @@
 // Which tile a persistent block of the sm_90a grouped GEMM takes next. One warp runs this.
 #pragma once
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 
 namespace torchkeel::cuda::sm90 {
 

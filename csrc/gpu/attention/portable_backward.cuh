@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kThreads)
   if (const int r = threadIdx.x; r < Tile::kOwn) {
     find(tile.own_rows, kKeys, r < w.rows, tiling.position(w.row + r), tiling.head(w, w.row + r));
   }
-  typename Tile::Sums sums = {}, value_sums = {};
+  typename Tile::template Sums<> sums = {}, value_sums = {};
 
   for (Blocks<kOwns> blocks(w, kStep, p.group()); blocks.more(); blocks.next()) {
     if (const int r = threadIdx.x; r < kStep) {

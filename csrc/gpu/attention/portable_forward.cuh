@@ -37,7 +37,10 @@ __global__ void __launch_bounds__(kThreads)
         r < w.rows ? row_at(p.q, w.s.q, tiling.position(w.row + r), tiling.head(w, w.row + r))
                    : nullptr;
   }
-  typename Tile::Sums sums = {};
+  // Decoding has the longest sums, and registers to spare.
+  using Sum = std::conditional_t<kFamily == Family::kDecode && sizeof(Real) == 4, CarriedSum, Real>;
+  typename Tile::template Sums<Sum> sums = {};
+  Sum weights[Tile::kRows] = {};
   OnlineSoftmax<Real, Math> softmax[Tile::kRows];
 
   for (Blocks blocks(w, kStep); blocks.more(); blocks.next()) {
@@ -65,7 +68,8 @@ __global__ void __launch_bounds__(kThreads)
       }
       for (int mask = 1; mask < 16; mask *= 2) highest = fmax(highest, exchange(highest, mask));
       const Real correction = softmax[i].raise(highest, scoring.factor);
-      for (Real& sum : sums[i]) sum *= correction;
+      for (Sum& sum : sums[i]) sum *= correction;
+      weights[i] *= correction;
       Real step = 0;
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
@@ -74,13 +78,14 @@ __global__ void __launch_bounds__(kThreads)
           scores[i][j] *= scorer.kept(scoring, {query, first + Tile::col(j)});
         }
       }
-      softmax[i].sum += step;
+      weights[i] += step;
     }
     tile.accumulate(p, 1, scores, sums);
   }
 
 #pragma unroll
   for (int i = 0; i < Tile::kRows; ++i) {
+    softmax[i].sum = Real(weights[i]);
     for (int mask = 1; mask < 16; mask *= 2) softmax[i].sum += exchange(softmax[i].sum, mask);
     if (Tile::row(i) >= w.rows) continue;
     const int row = w.row + Tile::row(i), query = tiling.position(row), head = tiling.head(w, row);

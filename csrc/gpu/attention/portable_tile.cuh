@@ -23,12 +23,27 @@ __device__ __noinline__ void stage(Real (*to)[kChunk + 1], const char* const* ro
   }
 }
 
+// A running sum that carries its rounding error into the next addition, at the cost of a register.
+struct CarriedSum {
+  float value, lost;
+
+  __device__ __forceinline__ void operator+=(float term) {
+    const float before = value;
+    term += lost, value += term, lost = term - (value - before);
+    if (!(fabs(lost) < kInfinity<float>)) lost = 0;  // an infinite sum stays one
+  }
+
+  __device__ __forceinline__ void operator*=(float factor) { value *= factor, lost *= factor; }
+  __device__ __forceinline__ explicit operator float() const { return value; }
+};
+
 template <class Real_, int kRows_, int kHead>
 struct Tile {
   using Real = Real_;
   static constexpr int kRows = kRows_, kOwn = 16 * kRows;
   using Scores = Real[kRows][kCols];
-  using Sums = Real[kRows][kHead / 16];
+  template <class Sum = Real>
+  using Sums = Sum[kRows][kHead / 16];
 
   // The rows of up to two tensors on each side. Set them between two barriers.
   const char* own_rows[2][kOwn];
@@ -61,8 +76,9 @@ struct Tile {
 
   // sums += scores, times the streamed rows of tensor `which`. Ends with a barrier. A step is
   // summed apart, since the error of a running sum grows with the number of its terms.
+  template <class Sum>
   __device__ __forceinline__ void accumulate(const AttentionProblem& p, int which,
-                                             const Scores& scores, Sums& sums) {
+                                             const Scores& scores, Sum (&sums)[kRows][kHead / 16]) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
 #pragma unroll
@@ -91,11 +107,12 @@ struct Tile {
   }
 
   // Writes this thread's share of one row of sums.
+  template <class Sum>
   __device__ __forceinline__ static void store(DType dtype, char* to, int width,
-                                               const Real (&sums)[kHead / 16], Real factor) {
+                                               const Sum (&sums)[kHead / 16], Real factor) {
 #pragma unroll
     for (int j = 0; j < kHead / 16; ++j) {
-      if (col(j) < width) store_as(dtype, to, col(j), sums[j] * factor);
+      if (col(j) < width) store_as(dtype, to, col(j), Real(sums[j]) * factor);
     }
   }
 };

@@ -5,7 +5,7 @@
 // one more block reads them all, and it does so while the product is still running.
 #pragma once
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 #include "gpu/convert.cuh"
 #include "gpu/early_launch.cuh"
 

@@ -3,7 +3,7 @@
 
 #include <keel/receipt.h>
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 #include "gpu/runtime.h"
 
 namespace torchkeel::gpu {

@@ -5,7 +5,7 @@
 // the offsets. At most one slot for each group goes unused, and its blocks exit at once.
 #pragma once
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 #include "gpu/early_launch.cuh"
 
 namespace torchkeel::gpu {

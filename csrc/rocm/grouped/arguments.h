@@ -1,7 +1,7 @@
 // From a grouped problem to the arguments of CK's GEMM pipeline. Plain code.
 #pragma once
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 #include "rocm/rows.h"
 
 namespace torchkeel::rocm {

@@ -1,7 +1,7 @@
 // Attention on XPU has only the portable kernels.
 #include "gpu/attention/dispatch.h"
 
-#include "xpu/kernels.h"
+#include "common/kernels.h"
 
 namespace torchkeel::xpu {
 

@@ -1,8 +1,8 @@
 // Chooses the kernel for a grouped GEMM on XPU.
 #include "gpu/grouped/dispatch.h"
 
+#include "common/kernels.h"
 #include "xpu/grouped/table.h"
-#include "xpu/kernels.h"
 
 namespace torchkeel::xpu {
 namespace {

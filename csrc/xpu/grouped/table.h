@@ -3,7 +3,7 @@
 
 #include <keel/lazy.h>
 
-#include "common/grouped.h"
+#include "common/grouped/problem.h"
 #include "xpu/context.h"
 
 namespace torchkeel::xpu {

@@ -6,7 +6,7 @@
 #pragma once
 
 #if defined(__AMX_BF16__)
-#include "cpu/pairs/tile_product.h"
+#include "cpu/arch/x86_64/pairs/tile_product.h"
 #else
-#include "cpu/pairs/vector_product.h"
+#include "cpu/arch/x86_64/pairs/vector_product.h"
 #endif

@@ -1,7 +1,7 @@
 // The Product of product.h on AVX-512's dot product of pairs.
 #pragma once
 
-#include "cpu/pairs/packing.h"
+#include "cpu/arch/x86_64/pairs/packing.h"
 
 namespace torchkeel::cpu::pairs {
 namespace {

@@ -1,9 +1,11 @@
-// The engine of engine.h for the instructions that multiply pairs of bf16 terms. Streamed rows are
-// the A operand of both products, packed once for each, and scores are rounded to bf16 as they
-// become the B operand of the second.
+// The engine of cpu/attention/engine.h for the instructions that multiply pairs of bf16 terms.
+// Streamed rows are the A operand of both products, packed once for each, and scores are rounded to
+// bf16 as they become the B operand of the second.
 #pragma once
 
-#include "cpu/pairs/product.h"
+#include "cpu/arch/x86_64/pairs/product.h"
+#include "cpu/attention/backward.h"
+#include "cpu/attention/forward.h"
 
 namespace torchkeel::cpu {
 
@@ -14,7 +16,7 @@ class PairEngine {
 
  public:
   static constexpr int kWidth = 32, kStep = 256, kAlign = 32;
-  static constexpr bool kOverlaps = std::is_same_v<Isa, Amx>;
+  static constexpr bool kOverlaps = std::is_same_v<Isa, amx::Isa>;
   using Panel = bf16*;
   struct Block {
     bf16 *plain, *transposed;

@@ -12,7 +12,12 @@ namespace torchkeel::cpu::pairs {
 // Static linkage keeps this code, which only some CPUs can run, out of every other object file.
 namespace {
 
-using S = Simd<Avx512Bf16, float>;
+#if defined(__AMX_BF16__)
+using UnitIsa = amx::Isa;
+#else
+using UnitIsa = avx512_bf16::Isa;
+#endif
+using S = Simd<UnitIsa, float>;
 constexpr int64_t kTileElements = 16 * 32;
 
 // The elements in one panel of the given depth.

@@ -4,8 +4,8 @@
 // before it is multiplied. Where A is a group's weights stored [n, k], it needs no packing.
 #pragma once
 
+#include "cpu/arch/x86_64/pairs/product.h"
 #include "cpu/grouped/vector_block.h"
-#include "cpu/pairs/product.h"
 
 namespace torchkeel::cpu {
 
@@ -18,7 +18,7 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
   bf16* const packed_a = reinterpret_cast<bf16*>(scratch.a);
   bf16* const packed_b = reinterpret_cast<bf16*>(scratch.b);
   const int64_t width = round_up(g.n, 32);
-  const int64_t pass = pass_depth(g.k, width * sizeof(T), kPackedBytes<Isa>);
+  const int64_t pass = pass_depth(g.k, width * sizeof(T), Isa::kPackedBytes);
   // A strip has 32 lines to fetch for each step of 32 terms, shared among the block's columns.
   constexpr int kStreams = 8;
   using Fetcher = Prefetcher<Isa, kStreams>;
@@ -48,7 +48,7 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
         pairs::pack<pairs::Side::kB>(packed_b + j / 16 * panel, b + j * g.b.col, g.b.col, 1, cols,
                                      depth);
       }
-    } else if constexpr (!std::is_same_v<Isa, Amx>) {
+    } else if constexpr (!std::is_same_v<Isa, amx::Isa>) {
       auto term_at = [&](int64_t term) {
         if (term + 32 < depth) Prefetcher<Isa>(b + (term + 32) * g.b.row, 0, 1, g.n).finish();
         return b + term * g.b.row;

@@ -1,0 +1,42 @@
+// Asks an x86-64 CPU and Linux which features this process may use.
+#pragma once
+
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cpu/arch/x86_64/isas.h"
+
+namespace torchkeel::cpu {
+
+// A feature needs its instructions in the CPU, and their registers enabled by the operating system.
+inline CpuFeatures detect_features() {
+  auto all_set = [](uint64_t value, uint64_t bits) { return (value & bits) == bits; };
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !all_set(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) {
+    return 0;
+  }
+  unsigned enabled = 0, high = 0;
+  asm volatile("xgetbv" : "=a"(enabled), "=d"(high) : "c"(0));
+  constexpr unsigned kYmm = 0x6, kZmm = 0xe0, kTiles = 0x60000;
+
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || !all_set(enabled, kYmm)) {
+    return 0;
+  }
+  if (!all_set(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) ||
+      !all_set(enabled, kZmm)) {
+    return avx2::Isa::kNeeds;
+  }
+  constexpr unsigned kAmxBf16 = 1u << 22, kAmxTile = 1u << 24, kAvx512Bf16 = 1u << 5;
+  const bool has_tiles = all_set(d, kAmxBf16 | kAmxTile) && all_set(enabled, kTiles);
+  if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a & kAvx512Bf16)) return avx512::Isa::kNeeds;
+  // Linux raises SIGILL at the first tile instruction of a process that has not asked for them.
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  if (has_tiles && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0)
+    return amx::Isa::kNeeds;
+  // The vector dot product has been measured to beat fp32 multiply-adds on AMD's cores alone.
+  __get_cpuid(0, &a, &b, &c, &d);
+  return b == signature_AMD_ebx ? avx512_bf16::Isa::kNeeds : avx512::Isa::kNeeds;
+}
+
+}  // namespace torchkeel::cpu
