@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import flash_attn, transformers
-from ._native import UnsupportedError
+from ._core.native import UnsupportedError
 from ._version import __version__
 from .grouped import grouped_bmm, grouped_mm, grouped_outer
 

@@ -8,7 +8,7 @@ raises on the CPU, and on a GPU gives NaN for all that it touches.
 
 from torch import Tensor
 
-from ._grouped_ops import BMM, MM, OUTER
+from ._ops.grouped.operators import BMM, MM, OUTER
 
 
 def grouped_mm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def grouped_mm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:
         RuntimeError: shapes, dtypes or devices disagree, or offsets on the CPU are out of order.
         UnsupportedError: this build has no kernel for the device or the dtype.
     """
-    return MM(x, w, offs)
+    return MM.product(x, w, offs)
 
 
 def grouped_bmm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def grouped_bmm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:
     Returns:
         `[rows, batch, m]`. Raises as `grouped_mm` does.
     """
-    return BMM(x, w, offs)
+    return BMM.product(x, w, offs)
 
 
 def grouped_outer(a: Tensor, b: Tensor, *, offs: Tensor) -> Tensor:
@@ -54,4 +54,4 @@ def grouped_outer(a: Tensor, b: Tensor, *, offs: Tensor) -> Tensor:
     Returns:
         `[groups, batch, m, k]`. Raises as `grouped_mm` does.
     """
-    return OUTER(a, b, offs)
+    return OUTER.product(a, b, offs)

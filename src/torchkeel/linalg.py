@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _dispatch
-from ._linalg.arguments import goes_to_torch, lower_triangle, matrices, solve_any, write
-from ._linalg.not_finite import for_cholesky, for_eigh
-from ._linalg.operator import CHECKED, CHECKED_EX, UNCHECKED
-from ._linalg.ops import CHOLESKY, EIGH
+from ._core import modes
+from ._ops.linalg.arguments import goes_to_torch, lower_triangle, matrices, solve_any, write
+from ._ops.linalg.checked import CHECKED, CHECKED_EX, UNCHECKED
+from ._ops.linalg.not_finite import for_cholesky, for_eigh
+from ._ops.linalg.operators import CHOLESKY, EIGH
 
 __all__ = ["cholesky", "cholesky_ex", "eigh", "eigvalsh", "solve", "solve_ex"]
 
@@ -42,7 +42,7 @@ def eigh(A: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None) -> 
     if goes_to_torch("eigh", A):
         A = for_eigh(A, lower_triangle("eigh", A, UPLO), True)
         return torch.linalg.eigh(A, UPLO, out=out)
-    results = EIGH.call(lower_triangle("eigh", A, UPLO), True)
+    results = EIGH(lower_triangle("eigh", A, UPLO), True)
     return _TUPLES.linalg_eigh(results if out is None else write("eigh", results, out))
 
 
@@ -53,15 +53,15 @@ def eigvalsh(A: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor
         A = for_eigh(A, lower_triangle("eigvalsh", A, UPLO), False)
         values: Tensor = torch.linalg.eigvalsh(A, UPLO, out=out)
         return values
-    derived = (A.requires_grad and torch.is_grad_enabled()) or _dispatch.is_transformed()
-    values = EIGH.call(lower_triangle("eigvalsh", A, UPLO), derived)[0]
+    derived = (A.requires_grad and torch.is_grad_enabled()) or modes.is_transformed()
+    values = EIGH(lower_triangle("eigvalsh", A, UPLO), derived)[0]
     return values if out is None else write("eigvalsh", [values], [out])[0]
 
 
 def _cholesky(A: Tensor, upper: bool, check: int) -> tuple[Tensor, Tensor]:
     if not upper:
-        return CHOLESKY.call(A, check)
-    factor, info = CHOLESKY.call(A.mT, check)
+        return CHOLESKY(A, check)
+    factor, info = CHOLESKY(A.mT, check)
     return factor.mT, info
 
 

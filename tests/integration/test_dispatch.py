@@ -8,9 +8,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchkeel
-from torchkeel._dispatch import autocasts
-from torchkeel._grouped_ops import MM
-from torchkeel._linalg.ops import CHOLESKY
+from torchkeel._core.modes import autocasts
+from torchkeel._ops.grouped.operators import MM
+from torchkeel._ops.linalg.operators import CHOLESKY
 
 X, OFFS = torch.eye(4), torch.tensor([4])
 Q = X.view(1, 4, 1, 4)

@@ -20,7 +20,7 @@ class Borrower:
 
 sys.meta_path.append(Borrower)
 import torch, torchkeel
-from torchkeel._native import BACKENDS
+from torchkeel._core.native import BACKENDS
 print(json.dumps([
     torchkeel.__file__,
     torchkeel.grouped_mm(torch.ones(1, 3), torch.ones(1, 3, 1), offs=torch.tensor([1])).item(),

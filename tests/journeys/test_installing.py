@@ -49,7 +49,9 @@ def test_from_the_index(tmp_path, site, kit, label):
     assert changed == {"torchkeel", *["torchkeel-cuda"] * ("cuda" in label)}
     assert any(path.endswith(".whl.metadata") for path in site.requests)
     assert RESULT.format("2.10") in run(USE)
-    reason = run("python -c \"import torchkeel; print(torchkeel._native.BACKENDS['cuda'].reason)\"")
+    reason = run(
+        "python -c \"import torchkeel; print(torchkeel._core.native.BACKENDS['cuda'].reason)\""
+    )
     assert reason.endswith("None\n" if "cuda" in label else "is not installed\n")
 
 

@@ -14,8 +14,8 @@ from unittest import mock
 
 import torch
 
-from torchkeel import _native
-from torchkeel._linalg import arguments
+from torchkeel._core import native
+from torchkeel._ops.linalg import arguments
 from torchkeel_kit import cache
 from torchkeel_kit.build import toolchain
 
@@ -120,9 +120,9 @@ def attach(backend, *, stream=None, preload=()):
         ctypes.CDLL(str(path), os.RTLD_GLOBAL)
     stand_in = _ATTACHED[backend] = StandIn(backend, stream)
     with mock.patch.multiple(torch.version, create=True, **TORCH[backend][3]):
-        loaded = _native.PACKAGE.load(["cpu", backend])[backend]
+        loaded = native.PACKAGE.load(["cpu", backend])[backend]
     assert loaded.reason is None, loaded.refusal()
-    _native.BACKENDS[backend] = loaded
+    native.BACKENDS[backend] = loaded
     # Larger matrices on the CPU would go to torch.
     arguments.LARGEST_ON_CPU = float("inf")
     return stand_in

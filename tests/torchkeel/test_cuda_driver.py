@@ -52,7 +52,7 @@ def test_forced_ptx_takes_a_path_that_has_some(run):
         """,
         CUDA_FORCE_PTX_JIT="1",
     )
-    targets = torchkeel._native.BACKENDS["cuda"].manifests[0]["gpu_targets"]
+    targets = torchkeel._core.native.BACKENDS["cuda"].manifests[0]["gpu_targets"]
     has_ptx = any(target.startswith("compute_") for target in targets)
     assert said == "ran" if has_ptx else "CUDA_FORCE_PTX_JIT" in said
 

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from processes import run_python
-from torchkeel import _loader, _native
-from torchkeel._diagnosis import cases, doctor, selftest
+from torchkeel import _loader
+from torchkeel._core import native
+from torchkeel._diagnosis import doctor, selftest
 
 
 def test_doctor_shows_torch_each_backend_and_the_path(monkeypatch):
@@ -44,7 +45,7 @@ def test_doctor_lists_a_gpu_under_its_own_backend(monkeypatch, backend, device, 
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: gpu)
     monkeypatch.setattr(torch.xpu, "get_device_name", lambda index: "Arc A770")
     for absent in ("cuda", "rocm", "xpu"):
-        monkeypatch.setitem(_native.BACKENDS, absent, _loader.Backend(absent, "it is not here"))
+        monkeypatch.setitem(native.BACKENDS, absent, _loader.Backend(absent, "it is not here"))
     report = doctor.examine()
     found = [
         (b["name"], d["device"], d["name"]) for b in report["backends"][1:] for d in b["devices"]
@@ -78,7 +79,7 @@ def test_selftest_covers_every_op_on_every_device(any_device):
 
 @pytest.mark.parametrize("factor", [1.1, torch.nan])
 def test_selftest_catches_a_wrong_result(monkeypatch, factor):
-    right = next(cases.cases(["grouped_gemm"]))
+    right = next(selftest.cases(["grouped_gemm"]))
     wrong = dataclasses.replace(right, op=lambda *inputs: right.op(*inputs) * factor)
     monkeypatch.setattr(selftest, "cases", lambda families: [wrong])
     checks = selftest.run(doctor.examine())

@@ -106,7 +106,7 @@ def test_a_tensor_on_a_device_without_its_backend(tmp_path):
             else:  # no GPU: a tensor that only claims to be on one
                 with torch._subclasses.FakeTensorMode():
                     x = torch.empty(2, 3, device="cuda")
-                torchkeel._dispatch._refuse("grouped_mm", x)
+                torchkeel._core.kernels.refuse("grouped_mm", x)
         except torchkeel.UnsupportedError as error:
             print(error)
     """

@@ -34,7 +34,7 @@ def test_a_missing_backend_is_named_for_the_build_of_torch(tmp_path, pretence, d
             device = torch.device("{device}")
 
         try:
-            torchkeel._dispatch._refuse("grouped_mm", torch.empty(0).as_subclass(OnGpu))
+            torchkeel._core.kernels.refuse("grouped_mm", torch.empty(0).as_subclass(OnGpu))
         except torchkeel.UnsupportedError as error:
             print(error)
     """

@@ -9,15 +9,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from .. import _native
-from . import flops
+from . import flops, native
 from .modes import below_autograd, device_type
 
 _call_boxed = getattr(torch._C, "_dispatch_call_boxed", None)
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 
 # What to do, once, before the first call on a type of device.
-ON_FIRST_USE: dict[str, Callable[[], None]] = _native.first_use_warnings()
+ON_FIRST_USE: dict[str, Callable[[], None]] = native.first_use_warnings()
 
 
 def note_use(first: object) -> None:
@@ -67,7 +66,7 @@ def check_plain(name: str, *arguments: object) -> None:
             found = "a DTensor. Pass its .to_local() or .full_tensor()"
         else:
             continue
-        raise _native.UnsupportedError(f"{name} takes dense tensors, found {found}.") from None
+        raise native.UnsupportedError(f"{name} takes dense tensors, found {found}.") from None
 
 
 def refuse(name: str, *arguments: object) -> NoReturn:
@@ -75,6 +74,6 @@ def refuse(name: str, *arguments: object) -> NoReturn:
     check_plain(name, *arguments)
     tensors = [value for value in arguments if isinstance(value, Tensor)]
     device = next((t.device.type for t in tensors if t.device.type != "cpu"), "cpu")
-    backend = _native.BACKENDS.get(_native.backend_for(device))
+    backend = native.BACKENDS.get(native.backend_for(device))
     why = backend.refusal() if backend else "torchkeel has no backend for it. Use cpu, cuda or xpu."
-    raise _native.UnsupportedError(f"{name} can't run on {device}: {why}")
+    raise native.UnsupportedError(f"{name} can't run on {device}: {why}")

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from . import native
 
 
 def operator(name: str) -> Any:
     """The operator `torchkeel::<name>`. None only while `doctor` reports a library that failed."""
-    return getattr(torch.ops.torchkeel, name).default if _native.LOADED else None
+    return getattr(torch.ops.torchkeel, name).default if native.LOADED else None
 
 
 def register_once(key: str, register: Callable[[Any], None]) -> None:
@@ -21,5 +21,5 @@ def register_once(key: str, register: Callable[[Any], None]) -> None:
         register(library)
         return library
 
-    if _native.LOADED:
-        _native.PACKAGE.once(key, run)
+    if native.LOADED:
+        native.PACKAGE.once(key, run)

@@ -27,13 +27,17 @@ def needs_gradient(values: Iterable[Any]) -> bool:
     return False
 
 
+def in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
 def is_transformed() -> bool:
     """Whether forward-mode autograd or a torch.func transform may be watching the call."""
     return getattr(forward_ad, "_current_level", 0) >= 0 or _transforms_active()
 
 
 def has_tangents(values: Iterable[Any]) -> bool:
-    return getattr(forward_ad, "_current_level", 0) >= 0 and any(
+    return in_forward_mode() and any(
         isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None  # type: ignore[no-untyped-call]
         for value in values
     )

@@ -4,23 +4,26 @@ from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .. import _native
-from . import flops, kernels, library, modes, refusal
+from . import flops, kernels, library, modes, native, refusal
+from .functions import Eager, Transformed
 from .modes import is_transformed, needs_gradient
 
 # A named tuple of a call's arguments, whose fields are those of the operator's schema.
 Arguments = Any
+Results = TypeVar("Results")
 
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU"}
+# torch.func takes a call at this key, before any of its transforms has handled it.
+_BEFORE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 
 
-class Operator:
+class Operator(Generic[Results]):
     """Calling it takes the quickest route that serves whichever of torch's modes are on.
 
     A subclass defines `fake`, and for a gradient `keep` and `backward`, or else `no_gradient`.
@@ -40,6 +43,7 @@ class Operator:
         self.arguments: Any = namedtuple(name, [argument.name for argument in schema])  # type: ignore[misc]
         places = [i for i, argument in enumerate(schema) if "Tensor" in str(argument.type)]
         self._tensors = itemgetter(slice(max(places, default=0) + 1))
+        self._has_jvp = type(self).jvp is not Operator.jvp
         library.register_once(name, self.register)
 
     def fake(self, call: Arguments) -> Any:
@@ -60,8 +64,9 @@ class Operator:
 
     def jvp(self, kept: Any, tangents: Any) -> Any:
         """The results' tangents. An argument that has none has None in `tangents`."""
-        raise _native.UnsupportedError(
-            f"{self.name} has no forward-mode derivative. Use torch.func.vjp or backward()."
+        family = self.name.partition("_")[0]
+        raise native.UnsupportedError(
+            f"{family} has no forward-mode derivative. Use torch.func.vjp or backward()."
         )
 
     def vmap(self, size: int, dims: Sequence[int | None], inputs: Sequence[Any]) -> Any:
@@ -70,7 +75,7 @@ class Operator:
             [value] * size if dim is None else value.unbind(dim)
             for value, dim in zip(inputs, dims, strict=True)
         )
-        each = [self(*call) for call in zip(*slices, strict=True)]
+        each: list[Any] = [self(*call) for call in zip(*slices, strict=True)]
         if isinstance(each[0], Tensor):
             return torch.stack(each)
         return tuple(map(torch.stack, zip(*each, strict=True)))
@@ -80,25 +85,38 @@ class Operator:
         return 0
 
     def translate(self, error: RuntimeError) -> RuntimeError:
-        return _native.translate(error)
+        return native.translate(error)
 
-    def __call__(self, *inputs: Any) -> Any:
-        if is_transformed():
-            if is_compiling():  # a graph would drop the tangents
-                return torch.compiler.disable(self._transformed)(*inputs)  # type: ignore[no-untyped-call]
-            return self._transformed(*inputs)
+    def graph_operator(self, inputs: Sequence[Any]) -> Any:
+        """The operator that stands for a call in a graph."""
+        return self.op
+
+    def __call__(self, *inputs: Any) -> Results:
+        results: Results
         if is_compiling():
-            return self.in_graph(*inputs)
-        if needs_gradient(self._tensors(inputs)):
-            return self.record(_Eager, inputs)
-        return self.kernel(*inputs)
+            results = self.in_graph(*inputs)
+        elif is_transformed():
+            results = self._transformed(*inputs)
+        elif needs_gradient(self._tensors(inputs)):
+            results = self.record(Eager, inputs)
+        else:
+            results = self.kernel(*inputs)
+        return results
 
     def in_graph(self, *inputs: Any) -> Any:
         """What a compiled or exported graph holds for a call."""
+        op = self.graph_operator(inputs)
+        # Outside the graph a refusal keeps its class, where the compiler would wrap it.
+        if not self._has_jvp and (
+            modes.in_forward_mode() if self.differentiable else is_transformed()
+        ):
+            return torch.compiler.disable(self._transformed)(*inputs)  # type: ignore[no-untyped-call]
+        if self.differentiable:
+            return op(*inputs)
         sources = [value for value in inputs if isinstance(value, Tensor) and value.requires_grad]
-        if self.differentiable or not sources or not torch.is_grad_enabled():
-            return self.op(*inputs)
-        results = self.op(
+        if not sources or not torch.is_grad_enabled():
+            return op(*inputs)
+        results = op(
             *[v.detach() if isinstance(v, Tensor) and v.requires_grad else v for v in inputs]
         )
         return refusal.attach(self.no_gradient, results, sources)
@@ -108,21 +126,25 @@ class Operator:
         return function.apply(self, *(modes.autocast_inputs(*inputs) if self.autocasts else inputs))
 
     def register(self, into: Any) -> None:
-        into.impl(self.name, partial(kernels.refuse, self.name), "CompositeExplicitAutograd")
-        self.describe(into, self.name)
-
-    def describe(self, into: Any, name: str) -> None:
-        """Registers all but the kernels, for this operator or for one with the same schema."""
-        op = library.operator(name)
-        torch.library.register_fake(op, self._fake, lib=into)
-        flops.FORMULAS[op.overloadpacket] = lambda *call, **_: self.flops(
-            self.arguments._make(call)
-        )
-        # An autograd kernel in Python would slow every call of a compiled graph down.
+        into.impl(self.name, self.kernel_elsewhere(), "CompositeExplicitAutograd")
+        torch.library.register_fake(self.op, self._fake, lib=into)
+        flops.FORMULAS[self.op.overloadpacket] = self._flops
+        # A graph calls the operator itself, and only an autograd.Function sees a tangent there. An
+        # operator with no derivative does without, which spares its calls a visit to Python.
         if self.differentiable:
-            into.impl(name, self._autograd, "Autograd")
+            into.impl(self.name, lambda *inputs: self.record(Eager, inputs), "Autograd")
+        torchs_own = torch.library.get_kernel(self.op, _BEFORE_TRANSFORMS)
+        transform = partial(self._transform, torchs_own)
+        into.impl(self.name, transform, _BEFORE_TRANSFORMS, with_keyset=True)
         for device, key in _AUTOCAST_KEYS.items() if self.autocasts else ():
-            into.impl(name, partial(_autocast, op, device), key)
+            into.impl(self.name, partial(_autocast, self.op, device), key)
+
+    def kernel_elsewhere(self) -> Callable[..., Any]:
+        """The kernel of each device for which no backend has registered one."""
+        return partial(kernels.refuse, self.name)
+
+    def _flops(self, *inputs: Any, **_: Any) -> int:
+        return self.flops(self.arguments._make(inputs))
 
     def _fake(self, *inputs: Any) -> Any:
         # One meta tensor among real ones also leads here, and must not get an unwritten output.
@@ -133,81 +155,30 @@ class Operator:
         kernels.note_use(inputs[0])  # a compiled graph calls the operator itself
         return self.fake(self.arguments._make(inputs))
 
-    def _autograd(self, *inputs: Any) -> Any:
-        if modes.has_tangents(inputs):
-            return self.record(_Transformed, inputs)
-        if needs_gradient(self._tensors(inputs)):
-            return self.record(_Eager, inputs)
-        return self.kernel(*inputs)
-
     def _transformed(self, *inputs: Any) -> Any:
-        transforms = modes.transforms()
-        if "Functionalize" not in transforms:
-            return self.record(_Transformed, inputs)
-        if {"Grad", "Jvp"} & {*transforms} or self.op._schema.is_mutable:
-            raise _native.UnsupportedError(
-                f"{self.name} works under torch.func.functionalize only if it writes to no cache, "
-                "and no grad or jvp is around it. Use torch.compile or torch.export."
+        if modes.transforms():
+            return self.graph_operator(inputs)(*inputs)
+        return self.record(Eager, inputs)
+
+    def _transform(self, torchs_own: Any, keys: Any, *inputs: Any) -> Any:
+        *outer, innermost = modes.transforms()
+        # No autograd.Function can be functionalized, and an operator that mutates nothing needn't.
+        if innermost == "Functionalize" and not self.op._schema.is_mutable:
+            return torchs_own.call_boxed(keys, *inputs)
+        if innermost == "Functionalize":
+            raise native.UnsupportedError(
+                f"torch.func.functionalize can't take {self.name}, which writes in place. "
+                "Use torch.compile or torch.export."
             )
-        return self.in_graph(*inputs)
+        if "Functionalize" in outer and innermost != "Vmap":
+            raise native.UnsupportedError(
+                f"{self.name} can't be differentiated inside torch.func.functionalize. "
+                "Swap the two, as in grad(functionalize(f))."
+            )
+        return self.record(Transformed, inputs)
 
 
 def _autocast(op: Callable[..., object], device: str, *arguments: object) -> object:
     inputs = modes.autocast_inputs(*arguments)
     with torch.autocast(device, enabled=False):
         return op(*inputs)
-
-
-def _save(ctx: Any, operator: Operator, inputs: Sequence[Any], results: Any) -> list[Any]:
-    kept = operator.keep(operator.arguments._make(inputs), results)
-    tensors = [value if isinstance(value, Tensor) else None for value in kept]
-    ctx.operator = operator
-    ctx.others = [None if isinstance(value, Tensor) else value for value in kept]
-    ctx.save_for_backward(*tensors)
-    ctx.set_materialize_grads(False)
-    return tensors
-
-
-def _kept(ctx: Any) -> list[Any]:
-    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-    return [other if tensor is None else tensor for tensor, other in pairs]
-
-
-class _Eager(torch.autograd.Function):
-    """Has no `setup_context`, for which torch would inspect the signature at each call."""
-
-    @staticmethod
-    def forward(ctx: Any, operator: Operator, *inputs: Any) -> Any:
-        results = operator.kernel(*inputs)
-        _save(ctx, operator, inputs, results)
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        arguments, found = ctx.operator.arguments, {}
-        if any(grad is not None for grad in grads):
-            needed = arguments._make(ctx.needs_input_grad[1:])
-            found = ctx.operator.backward(_kept(ctx), grads, needed)
-        return None, *map(found.get, arguments._fields)
-
-
-class _Transformed(torch.autograd.Function):
-    """Also serves forward mode and torch.func."""
-
-    @staticmethod
-    def forward(operator: Operator, *inputs: Any) -> Any:
-        return operator.kernel(*inputs)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_forward(*_save(ctx, inputs[0], inputs[1:], output))
-
-    backward = staticmethod(_Eager.backward)
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        return ctx.operator.jvp(_kept(ctx), ctx.operator.arguments._make(tangents[1:]))
-
-    @staticmethod
-    def vmap(info: Any, dims: Any, operator: Operator, *inputs: Any) -> Any:
-        return operator.vmap(info.batch_size, dims[1:], inputs), 0

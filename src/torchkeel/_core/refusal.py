@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import UnsupportedError
 from . import library
+from .native import UnsupportedError
 
 
 def gradients(why: str, grads: Sequence[Tensor | None], likes: Sequence[Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from .._core import native
 
 SCHEMA = 1
 
@@ -21,7 +21,7 @@ def _present(backend: str) -> dict[str, str]:
     if backend == "xpu":
         count = torch.xpu.device_count() if torch.xpu.is_available() else 0
         return {f"xpu:{i}": torch.xpu.get_device_name(i) for i in range(count)}
-    if backend != _native.backend_for("cuda") or not torch.cuda.is_available():
+    if backend != native.backend_for("cuda") or not torch.cuda.is_available():
         return {}
     gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     if backend == "rocm":
@@ -35,7 +35,7 @@ def _device(device: str, name: str, refusal: str | None) -> dict[str, Any]:
         try:
             path = torch.ops.torchkeel._path(torch.empty(0, device=device))
         except RuntimeError as error:
-            refusal = str(_native.translate(error))
+            refusal = str(native.translate(error))
     return {"device": device, "name": name, "path": path, "error": refusal}
 
 
@@ -46,7 +46,7 @@ def _lazy(name: str, device: str, load: bool) -> dict[str, Any]:
         try:
             path = getattr(torch.ops.torchkeel, f"_load_{name}")(torch.empty(0, device=device))
         except RuntimeError as raised:
-            error = str(_native.translate(raised))
+            error = str(native.translate(raised))
     return {"name": name, "path": path, "error": error}
 
 
@@ -62,7 +62,7 @@ def examine(*, load: bool = False) -> dict[str, Any]:
             "paths": backend.paths,
             "devices": [_device(*pair, backend.reason) for pair in _present(name).items()],
         }
-        for name, backend in _native.BACKENDS.items()
+        for name, backend in native.BACKENDS.items()
     ]
     for entry in backends:
         usable = [device["device"] for device in entry["devices"] if device["path"]]
@@ -71,7 +71,7 @@ def examine(*, load: bool = False) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "ok": all(part["error"] is None for part in parts),
-        "torchkeel": {"version": _native.PACKAGE.version, "folder": str(_native.PACKAGE.folder)},
+        "torchkeel": {"version": native.PACKAGE.version, "folder": str(native.PACKAGE.folder)},
         "torch": {
             "version": torch.__version__,
             "cuda": torch.version.cuda,
@@ -113,7 +113,7 @@ def _backend_rows(backend: dict[str, Any]) -> list[tuple[str, str]]:
             linked = runtime["library"] or "linked in"
             rows.append(("  runtime", f"{runtime['name']} {runtime['major']} ({linked})"))
     for name, path in backend["paths"].items():
-        rows.append(("  path", f"{name}: {_native.describe_path(path)}"))
+        rows.append(("  path", f"{name}: {native.describe_path(path)}"))
     for device in backend["devices"]:
         state = f"path {device['path']}" if device["path"] else "can't be used"
         if backend["in_use"] and device["error"]:

@@ -1,16 +1,24 @@
 """Runs every op on every usable device, and compares it with a float64 reference on the CPU."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 
-from .. import _dispatch
-from .cases import Case, cases
+from .._core import kernels
+from .._ops.attention import cases as attention
+from .._ops.case import Case
+from .._ops.grouped import cases as grouped
+from .._ops.linalg import cases as linalg
 
 # The largest error allowed, as a share of the reference's norm.
 _TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-5, torch.float64: 1e-12}
+
+
+def cases(families: Collection[str]) -> Iterator[Case]:
+    for family in grouped, attention, linalg:
+        yield from family.cases(families)
 
 
 def _results(case: Case, device: str, dtype: torch.dtype, exact: bool) -> Iterator[torch.Tensor]:
@@ -51,7 +59,7 @@ def _has(device: str, dtype: torch.dtype) -> bool:
 
 def run(report: dict[str, Any]) -> list[dict[str, Any]]:
     """Checks what each backend's receipt has, on the devices that `doctor` found usable."""
-    _dispatch.ON_FIRST_USE.clear()  # whose warning asks for this very test
+    kernels.ON_FIRST_USE.clear()  # whose warning asks for this very test
     checks = []
     for backend in report["backends"]:
         receipts = filter(None, (library.get("receipt") for library in backend["libraries"]))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import UnsupportedError
+from .._core.native import UnsupportedError
 from ..grouped import grouped_mm
 
 # The layer's own `_apply_gate` deals with `is_concatenated`.

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from .._native import UnsupportedError
+from .._core.native import UnsupportedError
 
 NO_WINDOW = (-1, -1)
 _COMPUTES = "a model that computes with its mask, outside the attention interface"

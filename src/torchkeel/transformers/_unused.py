@@ -13,7 +13,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from .._native import UnsupportedError
+from .._core.native import UnsupportedError
 
 _INTERFACE = frozenset({"ALL_ATTENTION_FUNCTIONS", "AttentionInterface"})
 

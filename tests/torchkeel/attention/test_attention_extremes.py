@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from attention_cases import Call, over_cache, with_gradients
-from bounds import assert_matches
+from bounds import assert_matches, expect
 from tensors import DTYPES, dtype_id
 from torchkeel.flash_attn import flash_attn_func, flash_attn_with_kvcache
 
@@ -68,16 +68,18 @@ def test_backward_finds_the_key_that_forward_chose(device, dtype, size, queries,
 
 
 @two_dtypes
-def test_large_scores_leave_other_rows_as_they_were(device, dtype):
+def test_large_scores_do_other_rows_no_harm(device, dtype):
     call = Call([70], [200], size=128, options={"causal": True})
     q, k, v = call.inputs(device, dtype)
-    before = with_gradients(call.ours, (q, k, v))
     q[:, 30] *= 1e4
     others = torch.arange(70) != 30
-    out, _, of_q, *_ = with_gradients(call.ours, (q, k, v))
-    eps = torch.finfo(dtype).eps
-    for found, right in (out, before[0]), (of_q, before[2]):
-        torch.testing.assert_close(found[:, others], right[:, others], rtol=eps, atol=eps)
+
+    def other_rows(function, inputs):
+        out, _, of_q, *_ = with_gradients(function, inputs)
+        return out[:, others], of_q[:, others]
+
+    expected = expect(lambda *t: other_rows(call.exact, t), q, k, v)
+    assert_matches(other_rows(call.ours, (q, k, v)), expected)
 
 
 @each_dtype

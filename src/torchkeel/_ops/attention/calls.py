@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from ..._core import kernels, modes
-from ..._native import UnsupportedError
+from ..._core.native import UnsupportedError
 from .operators import APPEND, DECODE, FORWARD
 
 # softmax_scale, softcap, and how many keys a query sees to its left and right.
@@ -36,7 +36,7 @@ def attend(
     seed = _seed(q) if dropout > 0 else None
     padding = _padding(q, k, v) if q.is_cuda and layout[-1] is None else 0
     if not padding:
-        return FORWARD(q, k, v, *layout, slopes, seed, dropout, *scoring)  # type: ignore[no-any-return]
+        return FORWARD(q, k, v, *layout, slopes, seed, dropout, *scoring)
     scale, *others = scoring
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     padded = (functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
@@ -81,12 +81,12 @@ def _draw(q: Tensor) -> Tensor:
 
 
 def _seed(q: Tensor) -> Tensor:
-    if not is_compiling() or not torch.is_grad_enabled() or modes.is_transformed():
-        return _draw(q)
-    # To save memory, the compiler may draw again in backward. Only for a checkpoint does it then
-    # restore the generator.
-    seed: Tensor = checkpoint(_draw, q, use_reentrant=False)
-    return seed
+    # On a budget of memory, the compiler may draw again in backward. Only for a checkpoint does it
+    # then restore the generator.
+    if is_compiling() and torch._functorch.config.activation_memory_budget < 1:
+        seed: Tensor = checkpoint(_draw, q, use_reentrant=False)
+        return seed
+    return _draw(q)
 
 
 def _padding(q: Tensor, k: Tensor, v: Tensor) -> int:

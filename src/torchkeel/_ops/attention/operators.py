@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core import modes
+from ..._core.native import UnsupportedError
 from ..._core.operator import Arguments, Operator
-from ..._native import UnsupportedError
 
 
 def _outputs(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,7 +38,7 @@ def _flops(call: Arguments, with_keys: int, with_values: int) -> int:
     return int(2 * pairs * q.shape[-2] * (with_keys * q.shape[-1] + with_values * call.v.shape[-1]))
 
 
-class _Training(Operator):
+class _Training(Operator[tuple[Tensor, ...]]):
     """Also gives each query's softmax, which a log-sum-exp can't carry if scores are large."""
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
@@ -58,7 +59,7 @@ class _Training(Operator):
         return _flops(call, 1, 1)
 
 
-class _Forward(Operator):
+class _Forward(Operator[tuple[Tensor, Tensor]]):
     """Leaves a call that needs a gradient to TRAINING."""
 
     no_gradient = (
@@ -70,7 +71,8 @@ class _Forward(Operator):
         return _outputs(call.q, call.v)
 
     def record(self, function: Any, inputs: Sequence[Any]) -> Any:
-        if self.arguments._make(inputs).block_table is not None:
+        trains = modes.needs_gradient(self._tensors(inputs)) or modes.is_transformed()
+        if not trains or self.arguments._make(inputs).block_table is not None:
             return super().record(function, inputs)
         return TRAINING.record(function, inputs)[:2]
 
@@ -78,7 +80,7 @@ class _Forward(Operator):
         return _flops(call, 1, 1)
 
 
-class _Backward(Operator):
+class _Backward(Operator[tuple[Tensor, ...]]):
     differentiable = False
     no_gradient = (
         "attention has no second derivative. Use torch's scaled_dot_product_attention with its "
@@ -92,7 +94,7 @@ class _Backward(Operator):
         return _flops(call, 3, 2)
 
 
-class _Decode(Operator):
+class _Decode(Operator[tuple[Tensor, Tensor]]):
     differentiable = False
     no_gradient = "flash_attn_with_kvcache has no gradient. Train with flash_attn_func."
 

@@ -1,15 +1,15 @@
 """The linear algebra calls that `selftest` makes, each beside torch.linalg's."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import linalg
-from .._diagnosis.cases import Case
+from ... import linalg
+from ..case import Case
 
 
 def _definite(noise: Tensor) -> Tensor:
@@ -36,7 +36,9 @@ def _solve(module: Any, noise: Tensor, b: Tensor) -> Tensor:
     return result
 
 
-def cases() -> Iterator[Case]:
+def cases(families: Collection[str]) -> Iterator[Case]:
+    if "linalg" not in families:
+        return
     # The larger order is one for cuSOLVER on CUDA, and for torch on the CPU.
     for n in (9, 70):
         square, sides = (19, n, n), (19, n, 2)

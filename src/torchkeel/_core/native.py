@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ._version import __version__
+from .._version import __version__
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parents[1]
 
 if TYPE_CHECKING:
     from torchkeel_kit.runtime import loader
-elif importlib.util.find_spec("._loader", __package__):
-    from . import _loader as loader  # The build adds this module.
+elif importlib.util.find_spec(".._loader", __package__):
+    from .. import _loader as loader  # The build adds this module.
 else:
     raise ImportError(
         f"{_FOLDER} is torchkeel's source, which has no compiled kernels. Run `pip install .` in "

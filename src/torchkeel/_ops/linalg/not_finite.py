@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .. import _dispatch
-from .ops import EIGH
+from ..._core import modes
+from .operators import EIGH
 
 
 def _is_plainly_finite(a: Tensor) -> bool:
     """The usual case, in one pass. False wherever the values can't be read for free."""
-    if is_compiling() or _dispatch.is_transformed() or torch.overrides.has_torch_function((a,)):
+    if is_compiling() or modes.is_transformed() or torch.overrides.has_torch_function((a,)):
         return False
     return type(a) is Tensor and a.is_cpu and cmath.isfinite(a.detach().sum().item())
 
@@ -32,7 +32,7 @@ def for_eigh(a: Tensor, lower: Tensor, with_vectors: bool) -> Tensor:
     # Using its result keeps it in the graph.
     marks = torch.where(_bad_rows(lower).any(-2, keepdim=True), torch.nan, 0.0)
     marks = marks.to("meta" if a.is_meta else "cpu", torch.float32)
-    return a - EIGH.call(marks, with_vectors)[0].unsqueeze(-1).to(a.device)
+    return a - EIGH(marks, with_vectors)[0].unsqueeze(-1).to(a.device)
 
 
 def for_cholesky(a: Tensor, upper: bool) -> Tensor:

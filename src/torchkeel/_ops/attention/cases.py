@@ -1,47 +1,13 @@
-"""The calls that `selftest` makes, each with its definition in plain torch."""
+"""The calls of attention that `selftest` checks."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ..flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from ..grouped import grouped_bmm, grouped_mm, grouped_outer
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    shapes: tuple[tuple[int, ...], ...]
-    op: Callable[..., Tensor]
-    reference: Callable[..., Tensor]
-    differentiable: bool = True
-    dtypes: tuple[torch.dtype, ...] = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-
-
-def _grouped(label: str, **lengths: int) -> Iterator[Case]:
-    # An empty group, one of more than a tile, and rows past the last offset.
-    ends, sizes = torch.tensor([3, 3, 140]), {"g": 3, "b": 2, **lengths}
-
-    def run(op: Callable[..., Tensor], left: Tensor, right: Tensor) -> Tensor:
-        return op(left, right, offs=ends.to(left.device))
-
-    def define(equation: str, left: Tensor, right: Tensor) -> Tensor:
-        group_of_row = torch.searchsorted(ends, torch.arange(sizes["r"]), right=True)
-        member = group_of_row[:, None] == torch.arange(sizes["g"])
-        return torch.einsum(f"rg,{equation}", member.double(), left, right)
-
-    for name, op, equation in [
-        ("grouped_mm", grouped_mm, "rk,gkn->rn"),
-        ("grouped_mm, weight gradient", grouped_mm, "kr,rn->gkn"),
-        ("grouped_bmm", grouped_bmm, "rbk,gbnk->rbn"),
-        ("grouped_outer", grouped_outer, "rbn,rbk->gbnk"),
-    ]:
-        words = equation.partition("->")[0].split(",")
-        shapes = tuple(tuple(sizes[letter] for letter in word) for word in words)
-        yield Case(name + label, shapes, partial(run, op), partial(define, equation))
+from ...flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
+from ..case import Case
 
 
 def _causal(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -84,7 +50,7 @@ def _decode(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return out
 
 
-def _attention(families: Collection[str]) -> Iterator[Case]:
+def cases(families: Collection[str]) -> Iterator[Case]:
     trains = "attention_backward" in families
     forms: list[tuple[str, str, Callable[..., Tensor], int, bool]] = [
         ("forward", "flash_attn_func", partial(flash_attn_func, causal=True), 140, trains),
@@ -96,15 +62,3 @@ def _attention(families: Collection[str]) -> Iterator[Case]:
         for size in (64, 128, 256) if f"attention_{family}" in families else ():
             shapes = (2, queries, 2, size), (2, 176, 1, size), (2, 176, 1, size)
             yield Case(f"{name}, {size}", shapes, op, _causal, differentiable)
-
-
-def cases(families: Collection[str]) -> Iterator[Case]:
-    if "grouped_gemm" in families:
-        yield from _grouped("", r=150, k=72, n=40)
-        # The Xe kernels take only multiples of 32.
-        yield from _grouped(", aligned", r=160, k=96, n=64)
-    yield from _attention(families)
-    if "linalg" in families:
-        from .._linalg import selftest_cases  # which imports Case from here
-
-        yield from selftest_cases.cases()

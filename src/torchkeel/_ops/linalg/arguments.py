@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import _dispatch
-from .._native import UnsupportedError
-from .operator import Pair
-from .ops import SOLVE
+from ..._core import modes
+from ..._core.native import UnsupportedError
+from .checked import Pair
+from .operators import SOLVE
 
 LARGEST_ON_CPU = 32  # as in csrc/common/linalg/problem.h
 _KERNEL_DTYPES = (torch.float32, torch.float64)
@@ -25,7 +25,7 @@ def matrices(op: str, name: str, value: Tensor) -> Tensor:
         )
     if value.dtype in _KERNEL_DTYPES or not value.is_floating_point():
         return value
-    return value.float() if _dispatch.autocasts(value) else value
+    return value.float() if modes.autocasts(value) else value
 
 
 def goes_to_torch(op: str, a: Tensor) -> bool:
@@ -84,7 +84,7 @@ def _solve_broadcast(a: Tensor, b: Tensor, check: int) -> Pair:
     """The Bs that share a matrix become more columns of one B, so no matrix is copied."""
     own = a.shape[:-2]
     if b.shape[:-2] == own:
-        return SOLVE.call(a, b, check)
+        return SOLVE(a, b, check)
     # torch.broadcast_shapes would import sympy.
     b = torch.broadcast_tensors(b, a.new_empty(1).expand(*own, 1, 1))[0]  # type: ignore[no-untyped-call]
     rank = b.dim() - 2
@@ -93,12 +93,12 @@ def _solve_broadcast(a: Tensor, b: Tensor, check: int) -> Pair:
     behind_rows = [rank + 1 - len(shared) + i for i in range(len(shared))]
     moved = b.movedim(shared, behind_rows)
     sides = math.prod(moved.shape[rank + 1 - len(shared) :])
-    x, info = SOLVE.call(a, moved.reshape(*a.shape[:-1], sides), check)
+    x, info = SOLVE(a, moved.reshape(*a.shape[:-1], sides), check)
     return x.reshape(moved.shape).movedim(behind_rows, shared), info
 
 
 def _share_storage(a: Tensor, b: Tensor) -> bool:
-    if torch.compiler.is_compiling() or _dispatch.is_transformed() or a.is_meta:
+    if torch.compiler.is_compiling() or modes.is_transformed() or a.is_meta:
         return False
     return a.untyped_storage() is b.untyped_storage()
 
