@@ -10,7 +10,8 @@ from ck_draws import INSTANCES
 from emulated_gpu import GPU, STREAM
 
 import torchkeel
-from attention_cases import Call, assert_matches, define, paginate, starts, with_gradients
+from attention_cases import Call, over_cache, paginate, starts, with_gradients
+from bounds import assert_matches
 from grouped_cases import FORMS, MM
 from linalg_cases import check_all, positive
 from torchkeel import linalg
@@ -37,8 +38,8 @@ def random(*shape, dtype=BF16):
     return torch.randn(shape).to(dtype)
 
 
-def train(dtype=BF16, size=128, **options):
-    call = Call([40], [40], size=size, options=options)
+def train(dtype=BF16, size=128, value_size=0, **options):
+    call = Call([40], [40], size=size, options=options, value_size=value_size)
     with_gradients(call.ours, call.inputs("cpu", dtype))
 
 
@@ -55,10 +56,13 @@ def decode(cache=None):
 
 CK_TRAINING = [
     "forward::ck_kernel",
+    "portable::forward_kernel",  # which leaves at once, unless a peak is large
     "statistics::kernel",
     "backward::ck_kernel",
     "gpu::each_kernel",
+    "portable::backward_kernel",
 ]
+GUARD = "faults::guard_kernel"
 PORTABLE_TRAINING = ["portable::forward_kernel", "statistics::kernel", "portable::backward_kernel"]
 PORTABLE_DECODING = ["portable::forward_kernel", "cache::merge_kernel"]
 CK_GEMM = ["grouped::ck_kernel", "gpu::bad_offsets_kernel"]
@@ -67,8 +71,12 @@ PORTABLE_GEMM = ["gpu::grouped_portable_kernel", "gpu::bad_offsets_kernel"]
 # A call, its kernels on CK, and those that it takes elsewhere.
 ROUTES = {
     "training": (train, CK_TRAINING, PORTABLE_TRAINING),
-    "prefill": (prefill, ["forward::ck_kernel"], ["portable::forward_kernel"]),
-    "decode": (decode, ["forward::ck_kernel", "cache::merge_kernel"], PORTABLE_DECODING),
+    "prefill": (prefill, ["forward::ck_kernel", GUARD], ["portable::forward_kernel", GUARD]),
+    "decode": (
+        decode,
+        ["forward::ck_kernel", "cache::merge_kernel", "portable::forward_kernel"],
+        PORTABLE_DECODING,
+    ),
     **{f.name: (lambda f=f: f(*operands(f)), CK_GEMM, PORTABLE_GEMM) for f in FORMS},
 }
 
@@ -91,6 +99,7 @@ NOT_FOR_CK = {
     "softcap": (lambda: train(softcap=30.0), PORTABLE_TRAINING),
     "alibi": (lambda: train(alibi_slopes=torch.ones(4)), PORTABLE_TRAINING),
     "negative scale": (lambda: train(softmax_scale=-0.1), PORTABLE_TRAINING),
+    "values of their own size": (lambda: train(value_size=64), PORTABLE_TRAINING),
     "float32": (lambda: train(torch.float32), PORTABLE_TRAINING),
     "head size 100": (lambda: train(size=100), PORTABLE_TRAINING),
     "head size 264": (lambda: train(size=264), PORTABLE_TRAINING),
@@ -174,7 +183,7 @@ def test_only_checked_linear_algebra_waits_and_not_in_a_graph():
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window_size": (70, 9)}], ids=str)
 def test_rows_of_no_sequence_empty_sequences_and_blind_queries(dtype, size, options):
     call = Call([0, 150, 5, 70], [3, 270, 0, 20], 6, 2, size, (3, 140), options)
-    assert launched(lambda: call.check("cpu", dtype)) == CK_TRAINING
+    assert {*launched(lambda: call.check("cpu", dtype))} == {*CK_TRAINING, GUARD}
     out, _, *grads = with_gradients(call.ours, call.inputs("cpu", dtype))
     for tensor in (out, *grads):
         assert not tensor[:3].any()
@@ -222,8 +231,8 @@ def test_pages_past_2_to_the_31(queries):
     table = torch.tensor([[2**20 + 3, 0, 2**20 + 1]])
     pages[table[0]] = k
     found = flash_attn_with_kvcache(q, pages, pages, block_table=table)
-    keys = k.flatten(0, 1).double()
-    assert_matches(found, define(q[0].double(), keys, keys)[:1], BF16)
+    keys = k.flatten(0, 1)[None]
+    assert_matches([found], over_cache(q, keys, keys, [48])[:1])
 
 
 def test_rows_past_2_to_the_31():
@@ -243,7 +252,7 @@ def test_wild_indices_stay_inside_the_tensors(queries):
     for table in (None, wild.expand(4, -1)):
         for indices in ({}, {"cache_batch_idx": wild[1:], "cache_leftpad": wild[1:]}):
             indices |= {"cache_seqlens": wild[:4], "block_table": table}
-            assert flash_attn_with_kvcache(q, cache, cache, **indices).isfinite().all()
+            assert flash_attn_with_kvcache(q, cache, cache, **indices).isnan().all()
     flat = q.flatten(0, 1).requires_grad_()
     flash_attn_varlen_func(flat, flat, flat, wild, wild.flip(0), 1, 1).sum().backward()
     for form in FORMS:
@@ -258,11 +267,11 @@ def test_the_portable_kernels_in_waves_of_64(dtype, monkeypatch):
     for form in FORMS:
         form.check(*operands(form, dtype, k=21, n=35))
     q, k, v = (random(1, n, 1, 24, dtype=dtype) for n in (1, 150, 150))
-    expected = define(q[0].double(), k[0].double(), v[0].double())[:1]
+    expected = over_cache(q, k, v, [150])[:1]
     caches = [torch.cat([t[:, :-1], torch.zeros_like(q)], 1) for t in (k, v)]
     new = k[:, -1:], v[:, -1:]
     found = flash_attn_with_kvcache(q, *caches, *new, cache_seqlens=149, num_splits=3)
-    assert_matches(found, expected, dtype)
+    assert_matches([found], expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)

@@ -1,0 +1,46 @@
+"""Of a shared function the linker keeps one copy, which may use instructions that a CPU lacks."""
+
+import re
+
+from elftools.elf.elffile import ELFFile
+
+from projects import REPOSITORY
+from torchkeel_kit import cache
+
+TUNED = re.compile(r"_(avx2|avx512_bf16|avx512|amx)\.")
+
+
+def latest_build():
+    """The folder that `ci/pixi run install` has left."""
+    ours = f"CMAKE_HOME_DIRECTORY:INTERNAL={REPOSITORY}\n"
+    caches = cache.root().glob("builds/cpu-*/CMakeCache.txt")
+    return max((c for c in caches if ours in c.read_text()), key=lambda c: c.stat().st_mtime).parent
+
+
+def shared_functions(path):
+    with path.open("rb") as file:
+        return [
+            symbol.name
+            for symbol in ELFFile(file).get_section_by_name(".symtab").iter_symbols()
+            if symbol["st_info"]["type"] == "STT_FUNC"
+            and symbol["st_info"]["bind"] != "STB_LOCAL"
+            and symbol["st_shndx"] != "SHN_UNDEF"
+        ]
+
+
+def test_each_function_of_a_tuned_unit_names_its_instruction_set():
+    units = [path for path in latest_build().rglob("*.o") if TUNED.search(path.name)]
+    assert units
+    for path in units:
+        isa = TUNED.search(path.name)[1]
+        functions = shared_functions(path)
+        assert functions
+        assert not [name for name in functions if f"{len(isa)}{isa}3Isa" not in name], path.name
+
+
+def test_only_an_architectures_own_folder_names_its_instruction_sets():
+    named = re.compile(r"__AVX|__AMX|immintrin|_mm\d*_|\b(avx2|avx512|avx512_bf16|amx)::")
+    sources = [path for path in (REPOSITORY / "csrc").rglob("*") if path.is_file()]
+    found = {path.parent for path in sources if named.search(path.read_text())}
+    own = REPOSITORY / "csrc" / "cpu" / "arch" / "x86_64"
+    assert found == {own, own / "pairs"}
