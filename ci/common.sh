@@ -11,7 +11,7 @@ fail() {
 
 [ $# -gt 0 ] || fail "no project is named. Usage: $(basename "$0") ${usage:?}"
 [ -f "$1/pyproject.toml" ] || fail "$1 has no pyproject.toml. Name the project's top folder."
-command -v keel >/dev/null || fail "keel is not on PATH. Install torchkeel-kit."
+command -v keel >/dev/null || fail "keel is not on PATH. Install the kit from your clone of torchkeel: pip install ./wheels/kit"
 project=$(realpath -- "$1")
 dist=$(realpath -m -- "${KEEL_DIST:-$project/dist}")
 

@@ -34,6 +34,17 @@ jobs:
           cp site/files/*-"${tag#v}"-*.whl site/conda/*/*-"${tag#v}"-*.conda release/dist
           ci/matrix release --torch latest
 
+  slow:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Make room
+        run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
+      - run: ci/pixi run slow
+
   submodules:
     uses: ./.github/workflows/keel.yml
     with:

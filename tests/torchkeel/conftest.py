@@ -1,11 +1,13 @@
 """Tests of the installed package.
 
 KEEL_DEVICE limits them to one device: cpu, cuda (also under a ROCm torch) or xpu. KEEL_STAND_IN
-runs a GPU's backend on CPU tensors instead.
+runs a GPU's backend on CPU tensors instead, and leaves out the tests marked `large` unless
+KEEL_EVERY_CASE is set.
 """
 
 import os
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,6 +16,8 @@ from hypothesis import HealthCheck, settings
 
 import torchkeel
 from backends import PATHS, STAND_IN, backend_of, is_gpu, path_variable
+
+ROOT = Path(__file__).parent
 
 if STAND_IN:
     import stand_in
@@ -53,10 +57,24 @@ def _route_id(route):
     return f"{backend_of(route[0])}-{route[1]}"
 
 
+def _suits_a_stand_in(item):
+    # A test that takes no device is about the CPU's backend, which a stand-in has replaced.
+    if not {"device", "gpu", "any_device"} & {*item.fixturenames}:
+        return False
+    given = item.callspec.params
+    # The path `agnostic` runs the portable kernels for all but grouped products of 16 bits.
+    is_tuned = item.path.parent.name == "grouped" and given.get("dtype", torch.half).itemsize == 2
+    if (given.get("device") or given.get("gpu")) == ("cpu", "agnostic") and not is_tuned:
+        return False
+    large = item.get_closest_marker("large")
+    if large is None or os.environ.get("KEEL_EVERY_CASE"):
+        return True
+    return "unless" in large.kwargs and large.kwargs["unless"](**given)
+
+
 def pytest_collection_modifyitems(config, items):
-    """A test that takes no device is about the CPU's backend, which a stand-in has replaced."""
     if STAND_IN:
-        kept = [item for item in items if {"device", "gpu", "any_device"} & {*item.fixturenames}]
+        kept = [item for item in items if ROOT not in item.path.parents or _suits_a_stand_in(item)]
         config.hook.pytest_deselected(items=list({*items} - {*kept}))
         items[:] = kept
 

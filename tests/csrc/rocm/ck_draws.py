@@ -1,4 +1,4 @@
-"""A plugin of pytest that narrows the shared property tests of attention to the calls that the
+"""A plugin of pytest that narrows the shared tests to the calls that the
 installed build's CK instances take. Few of their own draws would be such calls."""
 
 import json
@@ -34,10 +34,29 @@ attention_strategies.head_sizes = st.sampled_from([n for _, top in INSTANCES for
 attention_strategies.options = lambda *arguments: _any_options(*arguments).map(_plain)
 
 
+def _is_for_ck(item):
+    given = item.callspec.params
+    sizes = [size for _, size in INSTANCES]
+    return (
+        (given.get("device") or given["gpu"]) == ("cpu", "ck")
+        and given.get("dtype", INSTANCES[0][0]) in dict(INSTANCES)
+        and given.get("size", sizes[0]) in sizes
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    others = [i for i in items if i.get_closest_marker("emulated") and not _is_for_ck(i)]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [item for item in items if item not in others]
+
+
 @pytest.fixture(autouse=True)
 def _reaches_ck(request):
     GPU.launches.clear()
     yield
     if "attention" in request.node.path.name and hasattr(request.function, "hypothesis"):
+        # A portable kernel may follow CK's, to look for large peaks.
+        portable = sum("portable::forward_kernel" in launch.kernel for launch in GPU.launches)
         on_ck = sum("forward::ck_kernel" in launch.kernel for launch in GPU.launches)
-        assert on_ck > sum("portable::forward_kernel" in launch.kernel for launch in GPU.launches)
+        assert 2 * on_ck > portable

@@ -12,21 +12,15 @@ from projects import REPOSITORY
 HERE = Path(__file__).parent
 SHARED = REPOSITORY / "tests" / "torchkeel"
 
-# The shared cases that reach CK in the receipt `ci`, and are small enough for the emulator.
-ATTENTION = "dense|variable_length|with_kvcache|batch_prefill"
-GROUPED = "views|broadcast|work_that_is_empty|nan_stays|long_sums|many_tiles|rows_that_are_whole"
-
-
-def named(names):
-    return f"({' or '.join(f'test_{name}' for name in names.split('|'))})"
+pytestmark = pytest.mark.backend
 
 
 @pytest.mark.parametrize(
     "selection",
     [
         (HERE / "device_cases.py", HERE / "algebra_cases.py", "-Wignore:These paths of the"),
-        (SHARED / "attention", "-k", f"rocm-ck and {named(ATTENTION)}"),
-        (SHARED / "grouped" / "test_values.py", "-k", f"rocm-ck and bfloat16 and {named(GROUPED)}"),
+        (SHARED / "attention", "-m", "emulated"),
+        (SHARED / "grouped", "-m", "emulated"),
     ],
     ids=["own", "attention", "grouped"],
 )

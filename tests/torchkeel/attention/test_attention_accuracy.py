@@ -72,6 +72,7 @@ def error_of_mm(terms, like):
     return (ones @ ones.mT.mul(1.1) / terms).sub(ones[0, 0] * 1.1).abs().max().item() / 1.1
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(("queries", "splits"), [(1, 0), (1, 1), (20, 0)])
 def test_a_sum_over_a_million_keys(device, queries, splits):
     keys = 2**20 if queries == 1 else 2**18
@@ -84,6 +85,7 @@ def test_a_sum_over_a_million_keys(device, queries, splits):
     torch.testing.assert_close(lse, torch.full_like(lse, keys).log(), rtol=0, atol=allowed)
 
 
+@pytest.mark.large
 def test_a_gradient_summed_over_many_queries(device):
     queries = 2**18
     q = torch.zeros(1, queries // 2, 2, 8, device=device)
@@ -94,6 +96,7 @@ def test_a_gradient_summed_over_many_queries(device):
     torch.testing.assert_close(grad / queries, v * 1.1, rtol=allowed, atol=0)
 
 
+@pytest.mark.large
 @two_dtypes
 @pytest.mark.parametrize("queries", [1, 20])
 def test_peaks_move_between_the_parts_of_a_long_sum(device, dtype, queries):

@@ -33,6 +33,7 @@ def rotate(x, cos, sin, positions, interleaved):
     return y.to(x.dtype)
 
 
+@pytest.mark.emulated
 @given(st.data(), any_.dtypes, any_.head_counts, any_.head_sizes)
 def test_with_kvcache(device, data, dtype, heads, size):
     def random(*shape):
@@ -110,6 +111,7 @@ def test_with_kvcache(device, data, dtype, heads, size):
     assert lengths.tolist() == ends
 
 
+@pytest.mark.emulated
 @given(st.data(), any_.dtypes, any_.head_counts, any_.head_sizes, any_.page_sizes)
 def test_batch_prefill(device, data, dtype, heads, size, page_size):
     pairs = data.draw(st.lists(st.tuples(any_.lengths, any_.lengths), min_size=1, max_size=3))
@@ -124,6 +126,7 @@ def test_batch_prefill(device, data, dtype, heads, size, page_size):
     )
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("size", [64, 128, 192, 256])
 @pytest.mark.parametrize("page_size", [16, 40, 256, 3])
 def test_long_batch_prefill(gpu, size, page_size):

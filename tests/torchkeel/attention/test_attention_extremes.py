@@ -17,6 +17,7 @@ def assert_rounded(found, exact):
     torch.testing.assert_close(found.double(), exact.double(), rtol=eps, atol=0)
 
 
+@pytest.mark.emulated
 @each_dtype
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize("level", [1e3, 1e4, 3e4])
@@ -30,6 +31,7 @@ def test_equal_keys_share_the_weight_however_large(device, dtype, size, level, q
     assert_rounded(v.grad, torch.full_like(v, queries / keys))
 
 
+@pytest.mark.emulated
 @two_dtypes
 @pytest.mark.parametrize("splits", [1, 3])
 @pytest.mark.parametrize("level", [-3e4, 3e4])
@@ -41,6 +43,7 @@ def test_splits_of_unequal_length_merge_however_large(device, dtype, splits, lev
     assert_rounded(out, torch.ones_like(out))
 
 
+@pytest.mark.emulated
 @two_dtypes
 @pytest.mark.parametrize("size", [64, 128, 256])
 @pytest.mark.parametrize("queries", [2, 140])
@@ -67,6 +70,7 @@ def test_backward_finds_the_key_that_forward_chose(device, dtype, size, queries,
     assert all(leaf.grad.isfinite().all() for leaf in leaves)
 
 
+@pytest.mark.emulated
 @two_dtypes
 def test_large_scores_do_other_rows_no_harm(device, dtype):
     call = Call([70], [200], size=128, options={"causal": True})

@@ -55,6 +55,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.emulated
 @few_and_many
 @pytest.mark.parametrize("splits", [1, 3])
 @pytest.mark.parametrize(("name", "place", "value"), FAULTS, ids=str)
@@ -73,6 +74,7 @@ def test_a_bad_index_gives_its_sequence_nan(gpu, queries, splits, name, place, v
         assert torch.equal(bad[cache][others], good[cache][others])
 
 
+@pytest.mark.emulated
 def test_a_key_that_could_not_be_rotated_stays_nan(gpu):
     call = step(gpu, 1, paged=False)
     call["cache_seqlens"][1] = 190
@@ -81,6 +83,7 @@ def test_a_key_that_could_not_be_rotated_stays_nan(gpu):
     assert later.isnan().flatten(1).all(1).tolist() == [False, True, False]
 
 
+@pytest.mark.emulated
 @few_and_many
 @pytest.mark.parametrize("fault", ["page", "length"])
 def test_a_bad_index_in_batch_prefill(gpu, queries, fault):
@@ -103,6 +106,7 @@ def test_a_bad_index_in_batch_prefill(gpu, queries, fault):
     assert torch.equal(found[::2], expected[::2])
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("side", [0, 1], ids=["queries", "keys"])
 @pytest.mark.parametrize("bad", [[0, 50, 30, 60], [0, 20, 40, 61], [-1, 20, 40, 60]], ids=str)
 def test_bad_starts_give_nan_in_every_row_and_gradient(gpu, side, bad):
@@ -142,6 +146,7 @@ def _either_check(request, monkeypatch):
     monkeypatch.setenv("TORCHKEEL_CHECK", request.param)
 
 
+@pytest.mark.emulated
 @pytest.mark.usefixtures("_either_check")
 @pytest.mark.parametrize("page_size", [16, 256, 5])
 @pytest.mark.parametrize(("queries", "left"), [(1, 30), (70, 127), (20, 3), (200, 0)])
@@ -161,6 +166,7 @@ def test_what_lies_behind_a_window_may_hold_anything(device, page_size, queries,
     assert_matches([flash_attn_with_kvcache(q, k, v, **options)], expected)
 
 
+@pytest.mark.emulated
 @pytest.mark.usefixtures("_either_check")
 @few_and_many
 @pytest.mark.parametrize("appends", [False, True])

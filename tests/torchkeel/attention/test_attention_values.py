@@ -15,6 +15,7 @@ from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func
 two_dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
 
 
+@pytest.mark.emulated
 @given(st.data(), any_.dtypes, any_.head_counts, any_.head_sizes, any_.lengths, any_.lengths)
 def test_dense(device, data, dtype, heads, size, queries, keys):
     batch = data.draw(st.integers(1, 2))
@@ -22,6 +23,7 @@ def test_dense(device, data, dtype, heads, size, queries, keys):
     Call([queries] * batch, [keys] * batch, *heads, size, options=options).check(device, dtype)
 
 
+@pytest.mark.emulated
 @given(st.data(), any_.dtypes, any_.head_counts, any_.head_sizes)
 def test_variable_length(device, data, dtype, heads, size):
     pairs = data.draw(st.lists(st.tuples(any_.lengths, any_.lengths), min_size=1, max_size=3))
@@ -30,6 +32,7 @@ def test_variable_length(device, data, dtype, heads, size):
     Call(*map(list, zip(*pairs, strict=True)), *heads, size, spare, options).check(device, dtype)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("size", [64, 128, 256])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=dtype_id)
 @pytest.mark.parametrize(
@@ -219,6 +222,7 @@ def test_backward_gives_the_same_bits_each_time(device):
         torch.testing.assert_close(with_gradients(call.ours, inputs), first, rtol=0, atol=0)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("varlen", [False, True])
 def test_80000_short_sequences(device, varlen):
     q, k, v = (torch.randn(80_000, 2, 1, 8, device=device).bfloat16() for _ in "qkv")

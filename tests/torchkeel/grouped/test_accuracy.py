@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from backends import STAND_IN
-from grouped_cases import FORMS, MM, OUTER
+from grouped_cases import BMM, FORMS, MM, OUTER
 from tensors import DTYPES, LAYOUTS, dtype_id
 
 each_form = pytest.mark.parametrize("form", FORMS, ids=str)
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=dtype_id)
 
 
+@pytest.mark.large
 @each_form
 @each_dtype
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
@@ -19,6 +20,11 @@ def test_every_term_counts_once(device, form, dtype, layout):
     form.check_exactly(left, LAYOUTS[layout](right), offs)
 
 
+@pytest.mark.large(
+    unless=lambda form, dtype, terms, **_: (
+        terms == 16392 and dtype in (torch.bfloat16, torch.float32) and form in (BMM, OUTER)
+    )
+)
 @each_form
 @each_dtype
 @pytest.mark.parametrize("terms", [16384, 16392, 33000])
@@ -58,6 +64,7 @@ def test_the_error_is_that_of_torchs_product(device, form, dtype):
     assert ours <= allowance(dtype) * torchs
 
 
+@pytest.mark.large(unless=lambda dtype, **_: dtype == torch.float32)
 @pytest.mark.parametrize("form", [MM, OUTER], ids=str)
 @each_dtype
 def test_the_error_of_millions_of_terms_is_that_of_torchs_product(device, form, dtype):
@@ -71,6 +78,7 @@ def test_the_error_of_millions_of_terms_is_that_of_torchs_product(device, form, 
     assert ours <= allowance(dtype) * torchs
 
 
+@pytest.mark.large
 def test_small_terms_of_a_long_sum_are_not_lost_behind_a_large_one(device):
     """A running sum in float32 would stall at the first term, and end at 0."""
     terms = 2**19

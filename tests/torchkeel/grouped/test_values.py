@@ -33,6 +33,7 @@ def test_any_shape_and_layout(device, form, dtype, sizes, shape, views, index_ty
     form.check(LAYOUTS[views[0]](left), LAYOUTS[views[1]](right), offs.to(index_type))
 
 
+@pytest.mark.emulated
 @each_form
 @each_dtype
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
@@ -41,6 +42,7 @@ def test_many_tiles_and_passes(device, form, dtype, layout):
     form.check(left, LAYOUTS[layout](right), offs)
 
 
+@pytest.mark.emulated
 @each_form
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=dtype_id)
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
@@ -54,6 +56,7 @@ def test_rows_that_are_whole_cache_lines(gpu, form, dtype, layout):
     form.check(left, right, offs)
 
 
+@pytest.mark.emulated
 @each_form
 @two_dtypes
 def test_long_sums_and_wide_rows(device, form, dtype):
@@ -63,6 +66,7 @@ def test_long_sums_and_wide_rows(device, form, dtype):
     form.check(left, LAYOUTS["transposed"](right), offs)
 
 
+@pytest.mark.large
 @each_form
 @each_dtype
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
@@ -101,12 +105,14 @@ def test_a_result_larger_than_a_gpus_cache(real_gpu, dtype):
     BMM.check(*BMM.inputs([700, 0, 333], real_gpu, dtype, spare=3, b=64, k=12, n=520))
 
 
+@pytest.mark.large
 @each_form
 @two_dtypes
 def test_a_group_large_enough_for_torchs_gemm(any_device, form, dtype):
     form.check(*form.inputs([3, 1030, 5], any_device, dtype, spare=2, b=2, k=1024, n=1032))
 
 
+@pytest.mark.emulated
 @each_form
 @two_dtypes
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -117,6 +123,7 @@ def test_views(device, form, dtype, layout, k, n):
     form.check(LAYOUTS[layout](left), LAYOUTS[layout](right), strided_offs)
 
 
+@pytest.mark.emulated
 @each_form
 @two_dtypes
 def test_broadcast_views(device, form, dtype):
@@ -127,6 +134,7 @@ def test_broadcast_views(device, form, dtype):
         form.check(left, spread[1], offs)
 
 
+@pytest.mark.emulated
 @each_form
 @each_dtype
 @pytest.mark.parametrize(
@@ -146,6 +154,7 @@ def test_work_that_is_empty_gives_exact_zeros(device, form, dtype, sizes, shape)
     form.check(*form.inputs(sizes, device, dtype, **{"k": 64, "n": 32, **shape}))
 
 
+@pytest.mark.emulated
 @each_form
 @two_dtypes
 def test_nan_stays_in_its_own_group(device, form, dtype):
@@ -172,6 +181,7 @@ def test_every_16_bit_value_converts_and_rounds_as_in_torch(device, dtype):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.large(unless=lambda device, dtype: device[1] == "portable" and dtype.itemsize == 2)
 @two_dtypes
 def test_70000_groups(device, dtype):
     sizes = torch.randint(0, 3, [70_000], device=device)
@@ -209,6 +219,7 @@ def test_inputs_past_2_to_the_31(device, form):
     form.check(*spread, offs)
 
 
+@pytest.mark.large
 def test_output_past_2_to_the_31(gpu):
     x, w, offs = MM.inputs([2**19, 150], gpu, torch.bfloat16, spare=3, k=8, n=4096)
     found = MM(x, w, offs)[-200:]

@@ -40,6 +40,7 @@ def test_one_graph_serves_changing_sizes(any_device, form):
         torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.large
 @each_form
 @each_mode
 def test_every_mode_of_torch(any_device, form, mode):

@@ -113,6 +113,7 @@ def test_repeated_eigenvalues_and_extreme_scales(device, dtype):
         check_eigenvalues(a, linalg.eigvalsh(a))
 
 
+@pytest.mark.large(unless=lambda kind, **_: kind == "sparse")
 @each_dtype
 @pytest.mark.parametrize("kind", ["sparse", "graded", "shuffled", "constant"])
 def test_random_matrices_that_invite_underflow(device, dtype, kind):

@@ -55,6 +55,7 @@ def test_a_compiled_call_raises_what_an_eager_one_does(any_device):
         compiled(linalg.cholesky, fullgraph=True)(-positive(2, n=3, device=any_device))
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", ["eigvalsh", "cholesky", "solve_ex"])
 @each_mode
 def test_every_mode_of_torch(any_device, name, mode):
