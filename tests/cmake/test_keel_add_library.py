@@ -9,6 +9,8 @@ from processes import output_of
 from projects import OP, cmake, write_project
 from torchkeel_kit import vendor
 
+pytestmark = pytest.mark.network
+
 # torch 2.13 added this shim. Declaring it by hand gets past the headers' version gate.
 NEW_SHIM = """
 extern "C" const char* torch_exception_get_what();

@@ -9,6 +9,8 @@ import pytest
 from processes import output_of
 from projects import INIT, SYSTEM_LIBRARIES, cmake, linkage
 
+pytestmark = pytest.mark.network
+
 LAZY = "demo/lib/cpu/lazy/libdemo_heavy.so"
 PRELUDE = """
         import os, threading, time, torch, demo

@@ -9,6 +9,8 @@ from torchkeel_kit import vendor
 from torchkeel_kit.artifacts import reader
 from torchkeel_kit.build import toolchain
 
+pytestmark = pytest.mark.backend
+
 HIP = """
 #include <hip/hip_runtime.h>
 static __global__ void fill(float* x) { x[threadIdx.x] = expf(x[0]); }

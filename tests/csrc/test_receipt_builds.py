@@ -3,10 +3,13 @@
 import re
 import shutil
 
+import pytest
 from elftools.elf.elffile import ELFFile
 
 from processes import copy_package, output_of
 from projects import REPOSITORY, cmake
+
+pytestmark = pytest.mark.network
 
 
 def test_a_pytorch_build_has_no_batch_prefill_and_says_which_receipt_has(tmp_path):

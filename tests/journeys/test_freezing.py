@@ -5,7 +5,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from processes import INSTALLED, run_python
+
+pytestmark = pytest.mark.network
 
 # Freezing torch takes minutes, so the application borrows it. torchkeel it must bring itself.
 APPLICATION = """

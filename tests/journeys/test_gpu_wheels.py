@@ -19,6 +19,8 @@ from torchkeel_kit.artifacts import reader
 from torchkeel_kit.build import toolchain
 from torchkeel_kit.receipt import catalogue
 
+pytestmark = pytest.mark.backend
+
 PATHS = catalogue.of_project(REPOSITORY).paths
 # The device code of the receipt `ci`, and what is left for torch to bring.
 EXPECTED = {

@@ -11,6 +11,8 @@ from shell import served, sh
 from torchkeel_kit import conda, toolchains
 from torchkeel_kit.matrix import pypi
 
+pytestmark = pytest.mark.network
+
 USE = "python -c " + shlex.quote("""
 import torch, torchkeel
 offs = torch.tensor([1, 2])

@@ -8,6 +8,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils import cpp_extension
 
@@ -16,6 +17,8 @@ from projects import REPOSITORY
 from shell import sh
 from torchkeel_kit import resources, vendor
 from torchkeel_kit.build import toolchain
+
+pytestmark = pytest.mark.network
 
 GUIDE = (REPOSITORY / "docs" / "porting.md").read_text()
 # A block whose first line is a comment with a path is that file.

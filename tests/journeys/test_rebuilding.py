@@ -9,6 +9,8 @@ import pytest
 from projects import REPOSITORY, SYSTEM_LIBRARIES, linkage
 from shell import sh
 
+pytestmark = pytest.mark.network
+
 
 @pytest.mark.parametrize("name", ["torchkeel", "torchkeel_cuda", "torchkeel_kit"])
 def test_the_sdist_gives_the_same_wheel_in_another_folder(tmp_path, wheels, kit, receipt, name):

@@ -9,6 +9,8 @@ import pytest
 import pages
 from shell import sh
 
+pytestmark = pytest.mark.network
+
 CI = '"$(keel path ci)"'
 
 

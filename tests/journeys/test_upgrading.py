@@ -13,6 +13,8 @@ from shell import sh
 from torchkeel_kit import settings
 from torchkeel_kit.cli import main
 
+pytestmark = pytest.mark.network
+
 RELEASE = "e89ecb0"
 PYTHON = shlex.quote(sys.executable)
 

@@ -3,9 +3,13 @@
 import shlex
 import subprocess
 
+import pytest
+
 from projects import REPOSITORY
 from torchkeel_kit import vendor
 from torchkeel_kit.build import toolchain
+
+pytestmark = pytest.mark.backend
 
 PROGRAM = """
 #include <cstdio>

@@ -10,6 +10,8 @@ import pytest
 import built
 from torchkeel_kit.build import toolchain
 
+pytestmark = pytest.mark.backend
+
 # From the SPIR-V specification: the magic number, the opcodes that open a module, and operands.
 MAGIC = struct.pack("<I", 0x07230203)
 EXTENSION, IMPORT, MEMORY_MODEL, ENTRY_POINT, EXECUTION_MODE, CAPABILITY = 10, 11, 14, 15, 16, 17

@@ -11,6 +11,8 @@ from torchkeel_kit.artifacts import reader
 from . import downloads
 from .running import audit, keel, since
 
+pytestmark = pytest.mark.network
+
 
 def errors(found):
     return [code for code, severity in found.codes.items() if severity == "error"]

@@ -23,6 +23,8 @@ from torchkeel_kit.build.wheel import build_wheel
 from torchkeel_kit.cli import main
 from torchkeel_kit.errors import InputError
 
+pytestmark = pytest.mark.network
+
 
 def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypatch):
     project = write_project(tmp_path / "my projéct")

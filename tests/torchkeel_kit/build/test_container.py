@@ -16,6 +16,8 @@ from torchkeel_kit.build.command import describe
 
 from ..audit.running import audit, keel
 
+pytestmark = pytest.mark.network
+
 
 @pytest.fixture
 def project(tmp_path):

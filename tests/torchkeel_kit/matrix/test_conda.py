@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from ..audit import builders as make
 from ..audit.running import keel
+
+pytestmark = pytest.mark.network
 
 
 def package(folder, name, binary, depends):
