@@ -41,6 +41,7 @@ class Operator(Generic[Results]):
         self.kernel = kernels.direct(self.op, self.translate, self.in_graph)
         schema = self.op._schema.arguments if self.op else ()
         self.arguments: Any = namedtuple(name, [argument.name for argument in schema])  # type: ignore[misc]
+        self._defaults = tuple(argument.default_value for argument in schema)
         places = [i for i, argument in enumerate(schema) if "Tensor" in str(argument.type)]
         self._tensors = itemgetter(slice(max(places, default=0) + 1))
         self._has_jvp = type(self).jvp is not Operator.jvp
@@ -132,7 +133,7 @@ class Operator(Generic[Results]):
         # A graph calls the operator itself, and only an autograd.Function sees a tangent there. An
         # operator with no derivative does without, which spares its calls a visit to Python.
         if self.differentiable:
-            into.impl(self.name, lambda *inputs: self.record(Eager, inputs), "Autograd")
+            into.impl(self.name, self._autograd, "Autograd")
         torchs_own = torch.library.get_kernel(self.op, _BEFORE_TRANSFORMS)
         transform = partial(self._transform, torchs_own)
         into.impl(self.name, transform, _BEFORE_TRANSFORMS, with_keyset=True)
@@ -143,8 +144,15 @@ class Operator(Generic[Results]):
         """The kernel of each device for which no backend has registered one."""
         return partial(kernels.refuse, self.name)
 
+    def _named(self, inputs: Sequence[Any]) -> Arguments:
+        """torch leaves out the last arguments of a call where they have their defaults."""
+        return self.arguments(*inputs, *self._defaults[len(inputs) :])
+
+    def _autograd(self, *inputs: Any) -> Any:
+        return self.record(Eager, self._named(inputs))
+
     def _flops(self, *inputs: Any, **_: Any) -> int:
-        return self.flops(self.arguments._make(inputs))
+        return self.flops(self._named(inputs))
 
     def _fake(self, *inputs: Any) -> Any:
         # One meta tensor among real ones also leads here, and must not get an unwritten output.
@@ -153,7 +161,7 @@ class Operator(Generic[Results]):
             listed = " and ".join(sorted(devices))
             raise RuntimeError(f"{self.name}: found tensors on {listed}. Move them to one device.")
         kernels.note_use(inputs[0])  # a compiled graph calls the operator itself
-        return self.fake(self.arguments._make(inputs))
+        return self.fake(self._named(inputs))
 
     def _transformed(self, *inputs: Any) -> Any:
         if modes.transforms():
@@ -175,7 +183,7 @@ class Operator(Generic[Results]):
                 f"{self.name} can't be differentiated inside torch.func.functionalize. "
                 "Swap the two, as in grad(functionalize(f))."
             )
-        return self.record(Transformed, inputs)
+        return self.record(Transformed, self._named(inputs))
 
 
 def _autocast(op: Callable[..., object], device: str, *arguments: object) -> object:

@@ -24,16 +24,17 @@ def learn_options(decorator: Callable[..., Any]) -> None:
 
 
 def _check_options(module: Any) -> None:
-    for name, value in vars(module).items():
-        if name in _UNKNOWN:
-            is_set = value != _UNKNOWN[name]
-        else:
-            is_set = name.startswith(("has_", "is_")) and name not in _KNOWN and value is True
-        if is_set:
-            raise UnsupportedError(
-                f"torchkeel's experts can't honour the option {name} of {type(module).__name__}. "
-                'Use experts_implementation="eager" for it.'
-            )
+    unknown = [name for name, usual in _UNKNOWN.items() if getattr(module, name, usual) != usual]
+    if not torch.compiler.is_compiling():  # whose older releases can't list a module's attributes
+        flags = [name for name, value in vars(module).items() if value is True]
+        unknown += [
+            name for name in flags if name.startswith(("has_", "is_")) and name not in _KNOWN
+        ]
+    if unknown:
+        raise UnsupportedError(
+            f"torchkeel's experts can't honour the option {unknown[0]} of {type(module).__name__}. "
+            'Use experts_implementation="eager" for it.'
+        )
 
 
 def experts(

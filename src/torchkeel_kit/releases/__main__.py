@@ -8,7 +8,7 @@ from ..matrix.recording import record
 
 parser = argparse.ArgumentParser(prog="python -m torchkeel_kit.releases", description=__doc__)
 parser.add_argument("minors", nargs="+", metavar="MINOR", help="a minor release, such as 2.17")
-parser.add_argument("--python", help="the Python to pair it with (default: see docs/audit.md)")
+parser.add_argument("--python", help="the Python to pair it with (default: see CONTRIBUTING.md)")
 
 
 def main() -> int:

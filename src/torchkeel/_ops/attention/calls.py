@@ -12,8 +12,8 @@ from ..._core import kernels, modes
 from ..._core.native import UnsupportedError
 from .operators import APPEND, DECODE, FORWARD
 
-# softmax_scale, softcap, and how many keys a query sees to its left and right.
-Scoring = tuple[float | None, float, int, int]
+# The operators' arguments from softmax_scale on, which change a score or hide it.
+Scoring = tuple[Any, ...]
 
 _SDPA = torch._C._nn.scaled_dot_product_attention
 
