@@ -9,19 +9,18 @@ from torch import Tensor
 
 def _save(ctx: Any, operator: Any, inputs: Sequence[Any], results: Any) -> None:
     kept = operator.keep(operator.arguments._make(inputs), results)
-    tensors = [value if isinstance(value, Tensor) else None for value in kept]
-    ctx.operator = operator
-    ctx.others = [
-        value if tensor is None else None for value, tensor in zip(kept, tensors, strict=True)
-    ]
-    ctx.save_for_backward(*tensors)
-    ctx.save_for_forward(*tensors)
+    count = len(kept)
+    while count and (kept[count - 1] is None or not isinstance(kept[count - 1], Tensor)):
+        count -= 1
+    ctx.operator, ctx.others = operator, kept[count:]
+    ctx.save_for_backward(*kept[:count])
+    if operator.has_jvp:
+        ctx.save_for_forward(*kept[:count])
     ctx.set_materialize_grads(False)
 
 
-def _kept(ctx: Any) -> list[Any]:
-    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-    return [other if tensor is None else tensor for tensor, other in pairs]
+def _kept(ctx: Any) -> tuple[Any, ...]:
+    return *ctx.saved_tensors, *ctx.others
 
 
 class Eager(torch.autograd.Function):

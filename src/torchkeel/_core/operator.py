@@ -44,7 +44,7 @@ class Operator(Generic[Results]):
         self._defaults = tuple(argument.default_value for argument in schema)
         places = [i for i, argument in enumerate(schema) if "Tensor" in str(argument.type)]
         self._tensors = itemgetter(slice(max(places, default=0) + 1))
-        self._has_jvp = type(self).jvp is not Operator.jvp
+        self.has_jvp = type(self).jvp is not Operator.jvp
         library.register_once(name, self.register)
 
     def fake(self, call: Arguments) -> Any:
@@ -52,7 +52,7 @@ class Operator(Generic[Results]):
         raise NotImplementedError
 
     def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
-        """The tensors and other values that `backward` and `jvp` need."""
+        """What `backward` and `jvp` need: tensors or None, and then any other values."""
         return refusal.describe(call)
 
     def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
@@ -108,7 +108,7 @@ class Operator(Generic[Results]):
         """What a compiled or exported graph holds for a call."""
         op = self.graph_operator(inputs)
         # Outside the graph a refusal keeps its class, where the compiler would wrap it.
-        if not self._has_jvp and (
+        if not self.has_jvp and (
             modes.in_forward_mode() if self.differentiable else is_transformed()
         ):
             return torch.compiler.disable(self._transformed)(*inputs)  # type: ignore[no-untyped-call]

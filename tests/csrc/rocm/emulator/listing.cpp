@@ -90,7 +90,7 @@ void decode(Instruction& i, const Table& table) {
   std::string word;
   words >> word;
   for (const char* encoding : {"_e32", "_e64", "_sdwa", "_dpp"}) unwrap(word, "", encoding);
-  i.action = table.at(word);
+  i.action = table.at(i.text.ends_with(" clamp") ? word + " clamp" : word);
   if (word == "s_waitcnt") return;
   for (bool more = true; more && words >> word;) {
     more = unwrap(word, "", ",");
@@ -98,6 +98,7 @@ void decode(Instruction& i, const Table& table) {
   }
   while (words >> word) {
     const size_t colon = std::min(word.find(':'), word.size());
+    if (word == "clamp") continue;
     modify(i, word.substr(0, colon), word.substr(std::min(colon + 1, word.size())));
   }
 }

@@ -188,6 +188,8 @@ static void add_integers(Table& table) {
   INTEGER(add, a + b);
   INTEGER(sub, a - b);
   INTEGER(subrev, b - a);
+  OP(saturating_sub_u32, u32, a > b ? a - b : 0);
+  table["v_sub_u32 clamp"] = table["v_saturating_sub_u32"];
   INTEGER(min, std::min(a, b));
   INTEGER(max, std::max(a, b));
   OP(min3_i32, i32, std::min({a, b, c}));
