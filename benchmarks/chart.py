@@ -69,7 +69,7 @@ def _bars(panel: Any, height: float, records: list[Record], limits: tuple[float,
     bottom = 1 - _HEADING / height - span
     names, ratios, peers, shares = (
         panel.add_axes((left, bottom, width, span), ylim=(len(records) - 0.5, -0.5), yticks=[])
-        for left, width in [(0.01, 0.44), (0.46, 0.23), (0.70, 0.15), (0.86, 0.13)]
+        for left, width in [(0.01, 0.41), (0.43, 0.22), (0.66, 0.20), (0.87, 0.12)]
     )
     heads = ["", "speed over the fastest peer's", "fastest peer", "share of the ceiling"]
     for axes, head in zip((names, ratios, peers, shares), heads, strict=True):
