@@ -58,6 +58,7 @@ def test_slightly_wrong_linear_algebra_fails(load, op):
     assert_caught(load, contest, lambda t: t * (1 + 2e-5))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("value", [0, torch.nan])
 def test_one_wrong_element_among_many_fails(load, value):
     def spoil(tensor):

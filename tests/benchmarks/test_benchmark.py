@@ -10,6 +10,8 @@ from matplotlib.image import imread
 import torchkeel
 from processes import run_python
 
+pytestmark = pytest.mark.lengthy
+
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 
 

@@ -20,6 +20,7 @@ CODE = """
 """
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("emulator", "path"),
     [

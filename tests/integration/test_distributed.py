@@ -5,11 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed
 
 import torchkeel
 from torchkeel.flash_attn import flash_attn_func
+
+pytestmark = pytest.mark.lengthy
 
 PROCESSES = 2
 

@@ -138,6 +138,7 @@ def test_a_mask_that_no_layer_uses_is_not_refused():
     close(*(model(**batch("none")).logits for model in pair("qwen2_moe", **sizes)))
 
 
+@pytest.mark.lengthy
 def test_a_compiled_model():
     inputs, (ours, eager) = batch("left"), pair("llama")
     real = inputs["attention_mask"].bool()
@@ -265,6 +266,7 @@ def prompts(side):
     return tokenizer(PROMPTS, padding=True, return_tensors="pt").to(DEVICE)
 
 
+@pytest.mark.network
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_public_model_generates_the_same_tokens(side):
     inputs = prompts(side)
@@ -276,6 +278,7 @@ def test_a_public_model_generates_the_same_tokens(side):
     assert torch.equal(ours, eager)
 
 
+@pytest.mark.network
 def test_a_public_model_fine_tunes_with_the_same_losses():
     inputs = prompts("right")
     labels = inputs.input_ids.masked_fill(inputs.attention_mask == 0, -100)

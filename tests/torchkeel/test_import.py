@@ -11,6 +11,8 @@ import torch
 import torchkeel
 from processes import copy_package, edit_manifest, output_of, run_python
 
+pytestmark = pytest.mark.lengthy
+
 CALL = (
     "torchkeel.grouped_mm(torch.ones(2, 3), torch.ones(1, 3, 1), offs=torch.tensor([1])).tolist()"
 )

@@ -8,6 +8,8 @@ import pytest
 import torchkeel
 from processes import copy_package, edit_manifest, output_of, run_python
 
+pytestmark = pytest.mark.lengthy
+
 AS_ROCM = "import torch; torch.version.cuda, torch.version.hip = None, '7.1.0'"
 AS_XPU = (
     "import torch; torch.version.cuda = torch.version.hip = None; torch.version.xpu = '20250301'"

@@ -8,6 +8,8 @@ import pytest
 import torchkeel
 from processes import copy_package, run_python
 
+pytestmark = pytest.mark.lengthy
+
 MANIFEST = json.loads((Path(__file__).parent / "version_1" / "manifest.json").read_text())
 TEXT = str | None
 PATHS = {"portable": {"status": str, "on": str}}

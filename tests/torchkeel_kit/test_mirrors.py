@@ -21,6 +21,8 @@ from torchkeel_kit import cache, conda, vendor
 from torchkeel_kit.build import frontend
 from torchkeel_kit.matrix import conda_forge, pypi
 
+pytestmark = pytest.mark.lengthy
+
 PIP_CONF, UV_TOML = ".config/pip/pip.conf", ".config/uv/uv.toml"
 # By name: the server's quirks, and the user's variables and files.
 INDEXES = {

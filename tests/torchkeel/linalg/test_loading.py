@@ -11,6 +11,7 @@ from processes import INSTALLED, copy_package, output_of, run_python
 LAZY = "lib/cpu/lazy/libtorchkeel_linalg.so"
 
 pytestmark = [
+    pytest.mark.lengthy,
     pytest.mark.skipif(
         not (INSTALLED / LAZY).parent.exists() and os.environ.get("KEEL_LAZY") == "OFF",
         reason="this build links the library in",

@@ -231,6 +231,7 @@ sys.exit(cli.main(sys.argv[2:]))
 """
 
 
+@pytest.mark.lengthy
 def test_a_run_that_is_killed_at_any_rename_leaves_a_whole_site():
     first = wheel()
     assert index().status == 0

@@ -17,6 +17,8 @@ from ..audit.builders import SHIM_2_10, SHIM_2_13, library, stable
 from ..audit.running import keel
 from . import fake_torch
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture(autouse=True)
 def _only_the_stand_in_index(index, monkeypatch):
