@@ -92,9 +92,13 @@ def learn(words: Iterable[str]) -> None:
             if colon and not re.search(r"\s", user):
                 logins |= {f"{login}@", f"{unquote(login)}@"}
                 alone |= {password, unquote(password)}
-    # A password that is a plain word or a number may also be a file's name or its version.
-    distinct = {s for s in alone if len(s) >= 8 and re.search(r"\d", s) and re.search(r"[^\d.]", s)}
-    _known[:] = sorted(logins | distinct, key=len, reverse=True)
+    _known[:] = sorted(logins.union(filter(_is_distinct, alone)), key=len, reverse=True)
+
+
+def _is_distinct(secret: str) -> bool:
+    """A short password that is a plain word or a number may also be a file's name or version."""
+    plain = re.fullmatch(r"[a-z_-]{,15}|[\d.]{,15}", secret)
+    return len(secret) >= 8 and not plain
 
 
 learn(sys.argv)

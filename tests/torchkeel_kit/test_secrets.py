@@ -62,6 +62,15 @@ def test_configured_secrets_are_known_outside_their_address(monkeypatch):
     assert masking.mask(text) == "**** **** ****@example.org dist/torchkeel-1.whl"
 
 
+@pytest.mark.parametrize(
+    "secret", ["hf_AbcdEfghIjklMnop", "correct-horse-battery", "Tr*ubador", "1234567890123456"]
+)
+def test_a_secret_needs_no_mix_of_letters_and_digits(secret, monkeypatch):
+    monkeypatch.setenv("OWN_TOKEN", secret)
+    masking.learn([])
+    assert masking.mask(f"denied: {secret}.") == "denied: ****."
+
+
 def test_json_stays_valid():
     data = {"a": ['https://me:"é\\@example.org?a=b"\nnext', 1]}
     text = masking.mask(json.dumps(masking.mask_values(data)))
