@@ -60,7 +60,8 @@ def test_backward_finds_the_key_that_forward_chose(device, dtype, size, queries,
     q, k, _ = Call([queries], [200], 2, 2, size).inputs(device, dtype)
     numbers = torch.arange(1, 201, device=device)
     v = numbers[None, :, None, None].to(k).expand_as(k).clone().requires_grad_()
-    leaves = (q * 1000).requires_grad_(), (k * 1000).requires_grad_(), v
+    # A runner-up within about 100 would keep a subnormal weight, which shows after dropout.
+    leaves = (q * 4000).requires_grad_(), (k * 1000).requires_grad_(), v
     out = flash_attn_func(*leaves, **options)
     out.sum().backward()
     boost = 2 if "dropout_p" in options else 1
