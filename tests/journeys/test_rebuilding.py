@@ -12,6 +12,7 @@ from shell import sh
 pytestmark = pytest.mark.network
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["torchkeel", "torchkeel_cuda", "torchkeel_kit"])
 def test_the_sdist_gives_the_same_wheel_in_another_folder(tmp_path, wheels, kit, receipt, name):
     folder = tmp_path / "anöther folder"

@@ -40,6 +40,7 @@ def test_cibuildwheel_accepts_the_settings_and_would_refuse_a_mistake(project, t
     assert "before-bild" in sh(f"! {command}", call.folder, **call.variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_the_hooks_build_repair_and_test_a_wheel(project, tmp_path, backend):
     (project.root / "tests/test_swiglu.py").write_text("def test_import():\n    import demo\n")
