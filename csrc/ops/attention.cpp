@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "ops/attention/append.h"
+#include "ops/attention/pairs.h"
 #include "ops/backend.h"
 #include "ops/stack.h"
 
@@ -10,8 +11,11 @@ namespace {
 
 using Outputs = std::tuple<Tensor, Tensor>;
 
-Outputs allocate_outputs(const Call& call, const Tensor& q, AttentionArguments& a) {
-  Tensor out = call.empty(Shape(q, a.p.value_size)), lse = call.empty(a.lse_sizes(), a.lse_type());
+Outputs allocate_outputs(const Call& call, const Tensor& q, AttentionArguments& a,
+                         bool heads_first = false) {
+  const Shape shape(q, a.p.value_size);
+  Tensor out = heads_first && q.dim() == 4 ? call.empty_transposed(shape, 1) : call.empty(shape);
+  Tensor lse = call.empty(a.lse_sizes(), a.lse_type());
   a.p.out = as_heads(out, out.data_ptr()), a.p.lse = lse.data_ptr();
   return {std::move(out), std::move(lse)};
 }
@@ -26,32 +30,39 @@ struct Attention {
   Tensor q, k, v;
   Layout layout;
   ScoreArguments scores;
+  PairArguments pairs;
+  bool heads_first;  // in the output's memory
 
   // In the order of TK_FORWARD.
   explicit Attention(Stack& stack) : q(stack.next()), k(stack.next()), v(stack.next()) {
     stack.read(layout.q_starts, layout.k_starts, layout.table, scores.slopes, scores.seed,
                scores.dropout);
     read_scoring(stack, scores);
+    stack.read(pairs.mask, pairs.patterns, pairs.span, pairs.bias, pairs.sinks, layout.q_used,
+               layout.k_used, scores.top_left, heads_first);
   }
 
-  AttentionArguments checked(const Call& call) const {
+  AttentionArguments checked(const Call& call, Inputs& inputs) const {
     AttentionArguments a(call, q, "k", k, "v", v, layout);
     a.set_sequences();
     a.set_scoring(scores);
+    PairCheck(call, a.p, inputs).run(pairs, a.lse_type());
     a.check_indices();
     return a;
   }
 
   // Also makes `softmax`, unless that is null.
   Outputs run(Optional* softmax) const {
-    const Call call(layout.q_starts ? "flash_attn_varlen_func" : "flash_attn_func", "q", q);
+    const Call call("attention", "q", q);
     require_family(call, family_name(layout.table ? Family::kPrefill : Family::kForward));
-    AttentionArguments a = checked(call);
-    Outputs outputs = allocate_outputs(call, q, a);
+    Inputs inputs(call);
+    AttentionArguments a = checked(call, inputs);
+    Outputs outputs = allocate_outputs(call, q, a, heads_first);
     if (softmax != nullptr) {
       a.p.softmax = softmax->emplace(call.empty(a.softmax_sizes(), a.lse_type())).data_ptr();
+    } else {
+      a.treat_as_cache();
     }
-    Inputs inputs(call);
     a.p.q = inputs.heads(q);
     a.p.k = layout.table ? inputs.cache(k) : inputs.heads(k);
     a.p.v = layout.table ? inputs.cache(v) : inputs.heads(v);
@@ -76,16 +87,17 @@ void backward(Stack& stack) {
   const auto grad_lse = stack.next<Optional>();
   const Tensor out = stack.next(), lse = stack.next(), softmax = stack.next();
   const Attention given(stack);
+  const bool wants_bias = stack.next<bool>() && given.pairs.bias;
   const Tensor &q = given.q, &k = given.k, &v = given.v;
   const Call call("the gradient of attention", "q", q);
   require_family(call, family_name(Family::kBackward));
   KEEL_CHECK(!given.layout.table, keel::kUnsupported,
              "attention over a paged cache has no gradient. ",
              "Gather the pages, and call it without block_table.");
-  AttentionArguments a = given.checked(call);
+  Inputs inputs(call);
+  AttentionArguments a = given.checked(call, inputs);
   a.check_like("out", out, "q", q, a.p.value_size);
   a.check_like("grad_out", grad_out, "q", q, a.p.value_size);
-  Inputs inputs(call);
   auto per_query = [&](const char* name, const Tensor& tensor, const std::vector<int64_t>& sizes) {
     call.check_device(name, tensor);
     KEEL_CHECK(tensor.scalar_type() == a.lse_type() && tensor.sizes().equals(sizes), call.op(),
@@ -99,12 +111,19 @@ void backward(Stack& stack) {
   p.q = inputs.heads(q), p.k = inputs.heads(k), p.v = inputs.heads(v), p.out = inputs.heads(out);
 
   Tensor dq = call.empty(q.sizes()), dk = call.empty(k.sizes()), dv = call.empty(v.sizes());
-  const AttentionGradients gradients{
+  AttentionGradients gradients{
       inputs.gradient(grad_out), as_heads(dq, dq.data_ptr()), as_heads(dk, dk.data_ptr()),
       as_heads(dv, dv.data_ptr()),
       grad_lse ? per_query("grad_lse", *grad_lse, a.lse_sizes()) : nullptr};
+  Optional of_bias, of_sinks;
+  if (wants_bias) {
+    of_bias = allocate_bias_gradient(call, p, *given.pairs.bias, a.lse_type(), gradients.bias);
+  }
+  if (p.scores.sinks)
+    gradients.sinks = of_sinks.emplace(call.empty(a.lse_sizes(), a.lse_type())).data_ptr();
   backend::attention_backward(p, gradients, Launch(call).context());
-  stack.give(dq, dk, dv);
+  auto or_nothing = [&](const Optional& tensor) { return tensor ? *tensor : call.empty({0}); };
+  stack.give(dq, dk, dv, or_nothing(of_bias), or_nothing(of_sinks));
 }
 
 // Every check comes before the first write, so a refused call leaves the cache as it was. Decoding
@@ -174,9 +193,12 @@ void with_cache(Stack& stack) {
 
 #if defined(KEEL_BACKEND_CPU)
 #define TK_SCORING "float? softmax_scale, float softcap, int left, int right"
-#define TK_FORWARD                                                             \
-  "Tensor q, Tensor k, Tensor v, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, " \
-  "Tensor? block_table, Tensor? alibi_slopes, Tensor? seed, float dropout_p, " TK_SCORING
+#define TK_FORWARD                                                                               \
+  "Tensor q, Tensor k, Tensor v, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, "                   \
+  "Tensor? block_table, Tensor? alibi_slopes, Tensor? seed, float dropout_p, " TK_SCORING        \
+  ", Tensor? mask=None, Tensor? mask_patterns=None, Tensor? mask_span=None, Tensor? bias=None, " \
+  "Tensor? sinks=None, Tensor? seqused_q=None, Tensor? seqused_k=None, bool top_left=False, "    \
+  "bool heads_first=False"
 #define TK_CACHE                                                            \
   "Tensor? cache_seqlens, Tensor? cache_batch_idx, Tensor? cache_leftpad, " \
   "Tensor? block_table, Tensor? alibi_slopes, " TK_SCORING ", int num_splits"
@@ -189,7 +211,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
   m.def("attention_training(" TK_FORWARD ") -> (Tensor, Tensor, Tensor)");
   m.def(
       "attention_backward(Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, Tensor "
-      "softmax, " TK_FORWARD ") -> (Tensor, Tensor, Tensor)");
+      "softmax, " TK_FORWARD
+      ", bool wants_bias=False) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
   m.def("attention_decode(Tensor q, Tensor k_cache, Tensor v_cache, " TK_CACHE
         ") -> (Tensor, Tensor)");
   m.def("attention_append(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, " TK_CACHE

@@ -6,16 +6,23 @@ from typing import TYPE_CHECKING
 from . import flash_attn, transformers
 from ._core.native import UnsupportedError
 from ._version import __version__
+from .attend import attention
 from .grouped import grouped_bmm, grouped_mm, grouped_outer
+from .masks import BlockMask, block_mask
+from .sdpa import scaled_dot_product_attention
 
 __all__ = [
+    "BlockMask",
     "UnsupportedError",
     "__version__",
+    "attention",
+    "block_mask",
     "flash_attn",
     "grouped_bmm",
     "grouped_mm",
     "grouped_outer",
     "linalg",
+    "scaled_dot_product_attention",
     "transformers",
 ]
 

@@ -98,7 +98,7 @@ def flash_attn_varlen_func(
             `[pages, page size, KV heads, head size]`, and there is no gradient.
     """
     if not (isinstance(cu_seqlens_q, Tensor) and isinstance(cu_seqlens_k, Tensor)):
-        _check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+        calls.check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
     layout = cu_seqlens_q, cu_seqlens_k, block_table
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
@@ -148,7 +148,7 @@ def flash_attn_with_kvcache(
     The other arguments are those of `flash_attn_func`.
     """
     if not (isinstance(q, Tensor) and isinstance(k_cache, Tensor) and isinstance(v_cache, Tensor)):
-        _check_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
+        calls.check_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
     if modes.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
         q = q.to(k_cache.dtype)
         k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
@@ -220,7 +220,7 @@ def flash_attn_varlen_qkvpacked_func(
     """`flash_attn_varlen_func` on `qkv` of `[tokens, 3, heads, head size]`."""
     q, k, v = _unpack("qkv", qkv, "tokens")
     if not isinstance(cu_seqlens, Tensor):
-        _check_tensors(cu_seqlens=cu_seqlens)
+        calls.check_tensors(cu_seqlens=cu_seqlens)
     layout = cu_seqlens, cu_seqlens, None
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
@@ -245,23 +245,16 @@ def flash_attn_varlen_kvpacked_func(
     """`flash_attn_varlen_func` on `kv` of `[tokens, 2, KV heads, head size]`."""
     k, v = _unpack("kv", kv, "tokens")
     if not (isinstance(cu_seqlens_q, Tensor) and isinstance(cu_seqlens_k, Tensor)):
-        _check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+        calls.check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
     layout = cu_seqlens_q, cu_seqlens_k, None
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
 
 
-def _check_tensors(**named: object) -> None:
-    """Callers look first, since naming the arguments takes a twentieth of a small call."""
-    for name, value in named.items():
-        if not isinstance(value, Tensor):
-            raise TypeError(f"attention: {name} must be a tensor, found {type(value).__name__}.")
-
-
 def _unpack(name: str, packed: Tensor, *leading: str) -> tuple[Tensor, ...]:
     """The tensors that the letters of `name` stand for."""
     if not isinstance(packed, Tensor):
-        _check_tensors(**{name: packed})
+        calls.check_tensors(**{name: packed})
     if packed.is_nested:
         kernels.check_plain("attention", packed)
     shape = packed.shape
@@ -300,6 +293,6 @@ def _attend(
     with_lse: bool,
 ) -> Any:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
-        _check_tensors(q=q, k=k, v=v)
+        calls.check_tensors(q=q, k=k, v=v)
     out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring)
     return (out, lse, None) if with_lse else out

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 
 import torch
+from torch.nn import functional
 
 from bounds import assert_matches, expect
 from tensors import poison
@@ -40,8 +41,13 @@ def define(
     softcap=0.0,
     alibi_slopes=None,
     kept=None,
+    mask=None,
+    bias=None,
+    sinks=None,
 ):
     """One sequence, `[length, heads, head size]`. Gives the output and the log-sum-exp.
+
+    `mask` and `bias` are `[heads, queries, keys]`, and `sinks` is `[heads, queries]`.
 
     In float64 this is the definition. In another type it has the error of torch's fused kernels,
     which lack most of these options; test_attention_accuracy.py compares with those themselves.
@@ -61,9 +67,17 @@ def define(
         scores = scores - alibi_slopes.to(q.dtype)[:, None, None] * ahead.abs()
     left, right = window_size[0], 0 if causal else window_size[1]
     seen = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
-    blind = ~seen.any(1)
-    scores = scores.masked_fill(~seen & ~blind[:, None], -torch.inf)
+    seen = seen.expand_as(scores) if mask is None else seen & mask
+    if bias is not None:
+        seen = seen & (bias != -torch.inf)
+        scores = scores + bias.masked_fill(~seen, 0).to(q.dtype)
     factors, v = (seen if kept is None else seen * kept).to(q.dtype), v.transpose(0, 1)
+    if sinks is not None:  # one more key, whose value is 0
+        scores = torch.cat([scores, sinks[..., None].to(q.dtype)], 2)
+        seen, factors = (functional.pad(t, (0, 1), value=1) for t in (seen, factors))
+        v = functional.pad(v, (0, 0, 0, 1))
+    blind = ~seen.any(2)
+    scores = scores.masked_fill(~seen & ~blind[..., None], -torch.inf)
     if dtype == torch.float64:
         out = scores.softmax(-1) * factors @ v
     else:

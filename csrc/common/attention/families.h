@@ -15,13 +15,18 @@ constexpr const char* family_name(Family family) {
   return kNames[static_cast<int>(family)];
 }
 
+// Masks, a bias and sinks need this one as well.
+inline constexpr const char* kMasksFamily = "attention_masks";
+
 // Calls `f` with the family, as an integral_constant.
 template <class F>
 void with_family(const AttentionProblem& p, bool has_few_queries, F&& f) {
   using keel::receipt::has_family;
   const Family tiled = p.pages ? Family::kPrefill : Family::kForward;
   // Backward must find the very products that forward did, and decoding sums them in another order.
-  const bool decodes = p.scores.dropout == 0 && !p.softmax && (has_few_queries || p.splits > 1);
+  // Its merge reads every row.
+  const bool decodes =
+      p.scores.dropout == 0 && !p.softmax && !p.q_used && (has_few_queries || p.splits > 1);
   if (has_family(family_name(Family::kDecode)) && (decodes || !has_family(family_name(tiled)))) {
     return f(std::integral_constant<Family, Family::kDecode>{});
   }

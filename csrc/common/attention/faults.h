@@ -24,6 +24,17 @@ TK_INLINE bool has_bad_bounds(const AttentionProblem& p, const Sequence& s) {
   return p.item_of(s.index) != s.k.item && rows_in_use(p, s).size() > 0;
 }
 
+// Whether `seqused_q` or `seqused_k` is out of range, or the sequence outruns the mask or the bias.
+TK_INLINE bool has_bad_length(const AttentionProblem& p, int part) {
+  const Sequence all = p.stored(part), s = p.sequence(part);
+  return (p.q_used ? p.q_used[s.index] : all.q.length) != s.q.length ||
+         (p.k_used ? p.k_used[s.index] : all.k.length) != s.k.length;
+}
+
+TK_INLINE bool may_have_bad_lengths(const AttentionProblem& p) {
+  return p.q_used || p.k_used || (p.q_starts && (p.mask || p.scores.bias));
+}
+
 // The first column of the sequence's row of the table that holds a page out of range, or -1. It
 // looks at every `step`th of the pages of `rows`, from number `skip` on.
 TK_INLINE int find_bad_page(const AttentionProblem& p, const Sequence& s, Span rows, int skip = 0,

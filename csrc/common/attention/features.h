@@ -13,11 +13,15 @@ enum : Features {
   kSoftcap = 1 << 1,
   kAlibi = 1 << 2,
   kDropout = 1 << 3,
+  kBias = 1 << 4,
 
   kOwnValueSize = 1 << 16,  // v's head size differs from q's
   kOddPages = 1 << 17,      // a sequence or page starts off a multiple of 8 rows
   kExpanded = 1 << 18,      // an input has a stride of 0, or only one row
   kEmpty = 1 << 19,         // there are no queries or no keys
+  kMask = 1 << 20,          // see masks.h
+  kSinks = 1 << 21,
+  kUnusedRows = 1 << 22,  // a sequence may end before its rows do
 };
 }  // namespace feature
 

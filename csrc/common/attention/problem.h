@@ -14,7 +14,7 @@ enum class Family {
   kBackward,
 };
 
-inline constexpr int kMostHeadSize = 512, kMostSplits = 128;
+inline constexpr int kMostHeadSize = 576, kMostSplits = 128;
 
 // A tensor [items, rows, heads, head size], whose last stride is 1. Strides count bytes.
 struct Heads {
@@ -56,8 +56,11 @@ struct AttentionProblem {
   Indices pages;                                  // [k_items, k_rows / page_size]
   int64_t pages_row;
   int page_size, page_count;
+  Indices q_used, k_used;       // how much of each sequence counts
+  int most_queries, most_keys;  // of a sequence, as far as the mask and the bias reach
 
   ScoreOptions scores;
+  Mask mask;
   int left, right;  // the window; kMostRows where it hides nothing
   int splits;       // 0 leaves the choice to the backend
 
@@ -74,7 +77,27 @@ struct AttentionProblem {
     return part == 0 ? 0 : part == batch + 2 ? rows : clamped(starts[part - 1], 0, rows);
   }
 
+  TK_INLINE int part_of(int index) const { return q_starts ? index + 1 : index; }
+
   TK_INLINE Sequence sequence(int part) const {
+    Sequence s = stored(part);
+    if (s.index < 0) return s;
+    s.q.length = used(q_used, s.index, lesser(s.q.length, most_queries));
+    s.k.length = used(k_used, s.index, lesser(s.k.length, most_keys));
+    return s;
+  }
+
+  // The rows that follow those which count. No tile has them, so their results are cleared apart.
+  TK_INLINE Sequence unused(int part) const {
+    auto rest = [](Extent all, int used) {
+      return Extent{all.item, all.begin + used, all.length - used};
+    };
+    const Sequence all = stored(part), s = sequence(part);
+    return {s.index, rest(all.q, s.q.length), rest(all.k, s.k.length)};
+  }
+
+  // With the rows that don't count.
+  TK_INLINE Sequence stored(int part) const {
     if (!q_starts) return {part, {part, 0, q_rows}, cached(part)};
     const int index = part > batch ? -1 : part - 1;
     const Extent queries = between(q_starts, q_rows, part);
@@ -117,6 +140,10 @@ struct AttentionProblem {
   }
 
  private:
+  TK_INLINE static int used(const Indices& lengths, int index, int most) {
+    return lengths ? clamped(lengths[index], 0, most) : most;
+  }
+
   TK_INLINE Extent between(const Indices& starts, int rows, int part) const {
     const int begin = first_row(starts, rows, part);
     return {0, begin, greater(first_row(starts, rows, part + 1) - begin, 0)};
@@ -150,6 +177,9 @@ inline Features features_of(const AttentionProblem& p, const Heads& like_out) {
     found |= feature::kExpanded;
   }
   if (p.batch == 0 || p.q_rows == 0 || p.k_rows == 0) found |= feature::kEmpty;
+  if (p.mask) found |= feature::kMask;
+  if (p.scores.sinks) found |= feature::kSinks;
+  if (p.q_used || p.k_used) found |= feature::kUnusedRows;
   return found;
 }
 
@@ -157,12 +187,27 @@ TK_INLINE char* row_at(const Heads& tensor, const Extent& extent, int position, 
   return tensor.at(extent.item, extent.begin + position, head);
 }
 
+// A contiguous tensor [items, heads, queries, keys]. It sums over each dimension of size 1.
+struct BiasGradient {
+  char* data;
+  DType dtype;
+  int items, heads, queries, keys;
+
+  TK_INLINE int64_t index(int i, int h, int q, int k) const {
+    return ((int64_t{i} * heads + h) * queries + q) * keys + k;
+  }
+
+  TK_INLINE int64_t count() const { return index(items, 0, 0, 0); }
+};
+
 // Backward takes two passes, one that owns queries and one that owns keys. That is seven matrix
 // products where one pass has five, but no sum is shared, so there are no atomics, no float copy of
-// a gradient, and the same bits every time.
+// a gradient, and the same bits every time. A bias's gradient takes a third; see bias_tiling.h.
 struct AttentionGradients {
   Heads out, q, k, v;
-  const void* lse;  // may be null
+  const void* lse;    // may be null
+  BiasGradient bias;  // likewise
+  void* sinks;        // each query's share, laid out as the log-sum-exp is; null without sinks
 
   // The backend's working memory, laid out as the log-sum-exp is: RowStatistics, and what to
   // subtract from each query's scores. On a GPU, `*has_peaks` is 0 if all the latter are.

@@ -1,13 +1,17 @@
-// The one definition of all that changes a score or its weight: the scale, softcap, ALiBi and
-// dropout. Kernels bring their own loops, and a Math that says what a value is: a number, or a
-// vector of them. Scores are kept in base 2, which is what hardware exponentiates.
+// The one definition of all that changes a score or its weight: the scale, softcap, ALiBi, sinks
+// and dropout. Kernels bring their own loops, and a Math that says what a value is: a number, or a
+// vector of them. A bias is added after these changes, by the kernel that has fetched it.
+//
+// Scores are kept in base 2, which is what hardware exponentiates. With a bias they stay natural,
+// because models hide keys with their type's lowest number, which would overflow.
 #pragma once
 
 #include <cmath>
 #include <limits>
 
+#include "common/attention/blocks.h"
 #include "common/attention/features.h"
-#include "common/attention/sequence.h"
+#include "common/attention/masks.h"
 
 namespace torchkeel {
 
@@ -17,6 +21,8 @@ template <class Real>
 inline constexpr Real kInfinity = __builtin_huge_val();
 template <class Real>
 inline constexpr Real kNan = __builtin_nanf("");
+template <class Real>
+inline constexpr Real kLargest = std::numeric_limits<Real>::max();
 
 // As the caller gave them.
 struct ScoreOptions {
@@ -24,6 +30,9 @@ struct ScoreOptions {
   const float* slopes;
   int64_t slopes_item, slopes_head;
   const int64_t* seed;
+  Pairs bias;
+  DType bias_dtype;
+  const void* sinks;  // [heads], of the accumulator's type
 };
 
 // The same, as a kernel that sums in Real needs them.
@@ -34,6 +43,7 @@ struct Scoring {
   // and scores are the products themselves.
   Real gain, factor;
   Real scale;  // of the gradients of q and k
+  Real unit;   // what a natural logit of 1 adds to a score
   Real cap;
   Real boost;  // of a weight that dropout keeps
   uint32_t threshold;
@@ -41,18 +51,29 @@ struct Scoring {
 
   TK_HOST_INLINE explicit Scoring(const ScoreOptions& o)
       : scale(o.scale), boost(1 / (1 - o.dropout)), threshold(o.dropout * 0x1p32), given(o) {
-    constexpr double kLeast = std::numeric_limits<Real>::min(),
-                     kMost = std::numeric_limits<Real>::max();
+    constexpr double kLeast = std::numeric_limits<Real>::min(), kMost = kLargest<Real>;
     // Under a wider cap, ordinary scores would underflow on their way into tanh. It changes none
     // of them.
     const bool caps =
         o.softcap > 0 && o.softcap < kMost * 0x1p-28 && std::fabs(o.scale / o.softcap) >= kLeast;
-    const double slope = caps ? o.scale / o.softcap : o.scale * kLog2E;
-    cap = caps ? greater(o.softcap * kLog2E, kLeast) : 0;
-    changes = (caps ? feature::kSoftcap : 0u) | (o.slopes ? feature::kAlibi : 0u);
+    const double base = o.bias ? 1 : kLog2E, slope = caps ? o.scale / o.softcap : o.scale * base;
+    cap = caps ? greater(o.softcap * base, kLeast) : 0;
+    changes = (caps ? feature::kSoftcap : 0u) | (o.slopes ? feature::kAlibi : 0u) |
+              (o.bias ? feature::kBias : 0u);
     if (changes != 0 || slope < 0x1p-60) changes |= feature::kGain;
     if (threshold > 0) changes |= feature::kDropout;
-    gain = clamped(slope, -kMost, kMost), factor = has(feature::kGain) ? 1 : slope;
+    gain = clamped(slope, -kMost, kMost), factor = has(feature::kGain) ? kLog2E / base : slope;
+    unit = has(feature::kGain) ? base : 1 / o.scale;
+  }
+
+  // The score of a head's sink. A softmax starts as if it had seen this score alone.
+  TK_INLINE Real sink(int head) const {
+    if (given.sinks == nullptr) return -kInfinity<Real>;
+    return lesser(static_cast<const Real*>(given.sinks)[head] * unit, kLargest<Real>);
+  }
+
+  TK_INLINE Real sink(const Work& w, int head) const {
+    return w.s.index >= 0 && w.split == 0 ? sink(head) : -kInfinity<Real>;
   }
 
   TK_INLINE bool has(Features any) const { return (changes & any) != 0; }
@@ -88,7 +109,7 @@ struct Scorer {
     shift = s.shift();
     const bool tilts = o.slopes != nullptr && s.index >= 0;
     Math::set(slope, lane,
-              tilts ? o.slopes[s.index * o.slopes_item + head * o.slopes_head] * Real(kLog2E) : 0);
+              tilts ? o.slopes[s.index * o.slopes_item + head * o.slopes_head] * scoring.unit : 0);
     const uint64_t seed = o.seed != nullptr ? *o.seed : 0;
     Math::set(
         salt, lane,

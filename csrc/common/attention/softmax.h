@@ -47,24 +47,36 @@ struct alignas(2 * sizeof(Real)) RowStatistics {
 template <class Real>
 TK_INLINE void write_softmax(const AttentionProblem& p, Real factor, int64_t index,
                              RowSoftmax<Real> row) {
-  static_cast<Real*>(p.lse)[index] = (row.peak * factor + row.log_sum) * Real(kLn2);
+  static_cast<Real*>(p.lse)[index] = row.peak * (factor * Real(kLn2)) + row.log_sum * Real(kLn2);
   if (p.softmax != nullptr) static_cast<RowSoftmax<Real>*>(p.softmax)[index] = row;
 }
 
-// Writes a query's statistics, given the dot product of its output and that one's gradient. Its
-// peak is kept apart if it passes `large` in base 2, which is what the result says.
+// For a query that no tile has.
 template <class Real>
-TK_INLINE bool write_statistics(const AttentionProblem& p, const AttentionGradients& g, Real factor,
-                                Real large, int64_t index, Real dot) {
+TK_INLINE void write_no_softmax(const AttentionProblem& p, int64_t index) {
+  write_softmax<Real>(p, 1, index, {-kInfinity<Real>, -kInfinity<Real>});
+}
+
+// Writes a query's statistics and its share of a sink's gradient, given the dot product of its
+// output and that one's gradient. Its peak is kept apart if it passes `large` in base 2, which is
+// what the result says.
+template <class Real>
+TK_INLINE bool write_statistics(const AttentionProblem& p, const AttentionGradients& g,
+                                const Scoring<Real>& scoring, Real large, int64_t index, int head,
+                                Real dot) {
   const RowSoftmax<Real> row = static_cast<const RowSoftmax<Real>*>(p.softmax)[index];
-  const Real offset = row.peak * factor;
+  const Real offset = row.peak * scoring.factor;
   const bool sees = row.peak != -kInfinity<Real> || row.log_sum != row.log_sum;
   const bool apart = sees && greater(offset, -offset) > large;
   static_cast<Real*>(g.peaks)[index] = apart ? row.peak : 0;
+  const Real delta = g.lse ? dot - static_cast<const Real*>(g.lse)[index] : dot;
   static_cast<RowStatistics<Real>*>(g.statistics)[index] =
-      sees ? RowStatistics<Real>{apart ? row.log_sum : offset + row.log_sum,
-                                 g.lse ? dot - static_cast<const Real*>(g.lse)[index] : dot}
+      sees ? RowStatistics<Real>{apart ? row.log_sum : offset + row.log_sum, delta}
            : RowStatistics<Real>{kInfinity<Real>, 0};
+  if (g.sinks != nullptr) {
+    const Real weight = exp2((scoring.sink(head) - row.peak) * scoring.factor - row.log_sum);
+    static_cast<Real*>(g.sinks)[index] = sees ? -weight * delta : 0;
+  }
   return apart;
 }
 

@@ -96,6 +96,26 @@ class Tiling {
     return w;
   }
 
+  // How much of some streamed rows the mask lets the tile's rows from `top` to `bottom` see.
+  TK_INLINE Cover cover(const AttentionProblem& p, const Work& w, int top, int bottom,
+                        const Block& block) const {
+    const Range own{position(w.row + top), position(w.row + bottom) + 1};
+    const Range streamed{block.first, block.first + block.size};
+    return owns_keys_
+               ? p.mask.cover(w.s.index, {block.head, block.head + 1}, streamed, own)
+               : p.mask.cover(w.s.index, {w.head * fold_, (w.head + 1) * fold_}, own, streamed);
+  }
+
+  // Passes over the blocks that a block mask hides. Says whether one is left.
+  template <Owns kOwns>
+  TK_INLINE bool seek(const AttentionProblem& p, const Work& w, Blocks<kOwns>& blocks) const {
+    while (p.mask.patterns != nullptr && blocks.more() &&
+           cover(p, w, 0, w.rows - 1, blocks->part(0, blocks.count())) == Cover::kNone) {
+      blocks.next();
+    }
+    return blocks.more();
+  }
+
  private:
   [[noreturn]] static void refuse();
 

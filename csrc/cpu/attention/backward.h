@@ -7,8 +7,8 @@
 namespace torchkeel::cpu {
 
 template <class Isa, class Real, Owns kOwns>
-class BackwardTask : TiledTask<Isa, Real> {
-  using Base = TiledTask<Isa, Real>;
+class BackwardTask : TiledTask<Isa, Real, kOwns> {
+  using Base = TiledTask<Isa, Real, kOwns>;
   using Base::engine_, Base::p_, Base::scoring_, Base::kLanes, Base::kWidth, Base::kStep;
   using typename Base::Lanes, typename Base::Math, typename Base::Part, typename Base::S,
       typename Base::Vec, typename Base::Ints, typename Base::Sums;
@@ -59,8 +59,8 @@ class BackwardTask : TiledTask<Isa, Real> {
       two = row_at(tensors[1], other, position, head);
     };
     auto no_more = [](const char** list, bool, bool) { return list; };
-    this->template stream<kOwns>(w, streamed_, kKeys ? 4 : 3, locate, no_more, settle,
-                                 [&](const Part& part) { add(w, part); });
+    this->stream(w, streamed_, kKeys ? 4 : 3, locate, no_more, settle,
+                 [&](const Part& part) { add(w, part); });
 
     this->store(w, kKeys ? g_.k : g_.q, own, sums_,
                 [&](const Lanes&) { return S::all(scoring_.scale); });
@@ -79,7 +79,7 @@ class BackwardTask : TiledTask<Isa, Real> {
     }
     for (int lane = 0; lane < kLanes; ++lane) dot += products[lane];
     const int64_t index = p_.lse_index(w.s, position, head);
-    write_statistics<Real>(p_, g_, scoring_.factor, 0, index, dot);
+    write_statistics<Real>(p_, g_, scoring_, 0, index, head, dot);
     lanes.peak[i] = peaks_[index];
     lanes.lse[i] = statistics_[index].lse, lanes.delta[i] = statistics_[index].delta;
     if (!scoring_.is_plain()) lanes.scorer.set(scoring_, w.s, head, i);
@@ -94,6 +94,7 @@ class BackwardTask : TiledTask<Isa, Real> {
                      part.lanes);
     engine_.multiply(grads_, streamed_[1], part.offset, part.count, own_[1].at[part.panel],
                      part.lanes);
+    this->load_bias(w, part);
     for (int lane = 0; lane < part.lanes; lane += kLanes) {
       const Lanes lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
       scoring_.is_plain() && !part.is_edge() ? differentiate<true>(w, part, lanes, lane)
@@ -110,7 +111,7 @@ class BackwardTask : TiledTask<Isa, Real> {
   // Turns one vector's column of products into weights, and the weights' gradients into the
   // scores'.
   template <bool kPlain>
-  void differentiate(const Work& w, const Part& part, const Lanes& lanes, int lane) const {
+  void differentiate(const Work& w, const Part part, const Lanes& lanes, int lane) const {
     const Scoring<Real> scoring = scoring_;
     const Scorer<Math> scorer = kKeys ? streamed_scorer_ : lanes.scorer;
     typename Scorer<Math>::Pair pair{lanes.position, lanes.position};
@@ -118,6 +119,7 @@ class BackwardTask : TiledTask<Isa, Real> {
     const RowStatistics<Real>* const known = statistics_ + index;
     const Real* const peaks = peaks_ + index;
     Real* const x = scores_ + lane;
+    const Real* const bias = this->bias_ + lane;
     const int first = part.first;
     Vec peak = lanes.peak, lse = lanes.lse, delta = lanes.delta;
     engine_.map(score_grads_, grads_, lane, part.count, [&](Vec grad, int64_t i) TK_INLINE_LAMBDA {
@@ -130,9 +132,12 @@ class BackwardTask : TiledTask<Isa, Real> {
         if (scoring.has(feature::kDropout)) kept = scorer.kept(scoring, pair);
       }
       grad = grad * kept - delta;
-      if constexpr (!kPlain) score = scorer.score(scoring, score, pair, grad);
+      if constexpr (!kPlain) {
+        score = scorer.score(scoring, score, pair, grad);
+        if (scoring.has(feature::kBias)) score += S::load(bias + i * kWidth);
+      }
       Vec weight = Math::exp2((score - peak) * scoring.factor - lse);
-      if constexpr (!kPlain) weight = Base::sees(lanes, first + i) ? weight : Vec{};
+      if constexpr (!kPlain) weight = this->sees(part, lanes, lane, i) ? weight : Vec{};
       if constexpr (kKeys) S::store(x + i * kWidth, weight * kept);
       return weight * grad;
     });
@@ -153,12 +158,8 @@ class BackwardTask : TiledTask<Isa, Real> {
 };
 
 template <class Isa, class Real>
-void attention_gradients(const AttentionProblem& p, const AttentionGradients& gradients,
+void attention_gradients(const AttentionProblem& p, const AttentionGradients& g,
                          const Context& context) {
-  const Scratch memory(p.lse_count() * (sizeof(RowStatistics<Real>) + sizeof(Real)));
-  AttentionGradients g = gradients;
-  g.statistics = memory.get();
-  g.peaks = memory.get() + p.lse_count() * sizeof(RowStatistics<Real>);
   // A task here holds twice the tensors and sums that a forward one does.
   auto rows = [&](int64_t all) {
     using Task = TiledTask<Isa, Real>;

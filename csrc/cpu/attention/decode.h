@@ -12,6 +12,7 @@
 
 #include "cpu/attention/append.h"
 #include "cpu/attention/merge.h"
+#include "cpu/attention/pairs.h"
 #include "cpu/attention/scores.h"
 
 namespace torchkeel::cpu {
@@ -84,6 +85,10 @@ class DecodeTask {
       Softmax& softmax = softmax_[head];
       softmax.sums = softmax.settled_sums = Vec{};
       softmax.peaks = softmax.settled_peaks = S::all(-kInfinity<Real>);
+      for (int i = 0; i < kLanes && p_.scores.sinks; ++i) {
+        softmax.peaks[i] = scoring_.sink(w, head + i % heads);
+        softmax.sums[i] = i < heads && softmax.peaks[i] != -kInfinity<Real>;
+      }
       for (int i = 0; i < kLanes && !scoring_.is_plain(); ++i) {
         softmax.scorer.set(scoring_, w.s, head + i % heads, i);
       }
@@ -106,11 +111,18 @@ class DecodeTask {
       if (done > 0 && done % kSettleAfter == 0) settle();
       advance(blocks.first_after(1));
       for_each_tile([&](auto heads, int head, int kv_head) {
+        uint32_t seen[heads], any = 0;
+        for (int h = 0; h < heads; ++h) {
+          any |= seen[h] = p_.mask ? p_.mask.bits(w.s.index, head + h, query, first, count) : ~0u;
+        }
+        if (any == 0) return;
         // After the last head comes the first of the next step.
         const int next = kv_head + 1 < p_.kv_heads ? kv_head + 1 : 0, skip = next == 0 ? step : 0;
         multiply<T, heads>({keys, kv_head * p_.k.head}, {keys + skip, next * p_.k.head}, count,
                            queries_ + head * stride_);
-        weigh<heads>(query, head, first, count);
+        const bool has_pairs = p_.mask || p_.scores.bias;
+        if (has_pairs) apply_pairs<heads>(w, query, head, first, count, seen);
+        weigh<heads>(query, head, first, count, !has_pairs && !scoring_.is_plain());
         accumulate<T, heads>({values, kv_head * p_.v.head}, {values + skip, next * p_.v.head},
                              count, sums_ + head * stride_);
       });
@@ -280,8 +292,41 @@ class DecodeTask {
            [&](const T* from, int) TK_INLINE_LAMBDA { return S::load(from, size - d); });
   }
 
+  // Makes scores of products, with the bias and the mask. `seen` has each head's bits of the
+  // latter.
   template <int kHeads>
-  void weigh(int query, int head, int first, int count) const {
+  void apply_pairs(const Work& w, int query, int head, int first, int count,
+                   const uint32_t* seen) const {
+    Vec unused = {};
+    for (int j = 0; j < count * kHeads && !scoring_.is_plain(); j += kLanes) {
+      S::store(scores_ + j,
+               softmax_[head].scorer.score(scoring_, S::load(scores_ + j),
+                                           {Ints{} + query, keys_at<kHeads>(first, j)}, unused));
+    }
+    const Pairs& bias = p_.scores.bias;
+    for (int h = 0; h < kHeads; ++h) {
+      Real* const x = scores_ + h;
+      for (int i = 0; i < count && bias; i += kLanes) {
+        BiasRows<Isa, Real>::with_loader(p_.scores, [&](auto fetch) TK_INLINE_LAMBDA {
+          const Vec added = fetch(bias.at(w.s.index, head + h, query, first + i), count - i);
+          for (int j = 0; j < lesser(kLanes, count - i); ++j) x[(i + j) * kHeads] += added[j];
+        });
+      }
+      for (uint32_t hidden = ~seen[h] & ~(~0u << count); hidden != 0; hidden &= hidden - 1) {
+        x[__builtin_ctz(hidden) * kHeads] = -kInfinity<Real>;
+      }
+    }
+  }
+
+  // The keys of the vector at `j` of a step's scores.
+  template <int kHeads>
+  TK_INLINE static Ints keys_at(int first, int j) {
+    return S::lane_numbers() / kHeads + (first + j / kHeads);
+  }
+
+  // `changes` says whether the scores have yet to go through the scorer.
+  template <int kHeads>
+  void weigh(int query, int head, int first, int count, bool changes) const {
     Softmax& softmax = softmax_[head];
     Real* const x = scores_;
     const Real factor = scoring_.factor;
@@ -289,9 +334,9 @@ class DecodeTask {
     Vec highest = unseen, unused = {};
     for (int j = 0; j < count * kHeads; j += kLanes) {
       Vec score = S::load(x + j);
-      if (!scoring_.is_plain() || j + kLanes > count * kHeads) {
-        const Ints key = S::lane_numbers() / kHeads + (first + j / kHeads);
-        score = softmax.scorer.score(scoring_, score, {Ints{} + query, key}, unused);
+      if (changes || j + kLanes > count * kHeads) {
+        const Ints key = keys_at<kHeads>(first, j);
+        if (changes) score = softmax.scorer.score(scoring_, score, {Ints{} + query, key}, unused);
         S::store(x + j, score = key < first + count ? score : unseen);
       }
       highest = Math::max(score, highest);

@@ -1,4 +1,6 @@
 // Chooses the kernel for attention on the CPU.
+#include <cstring>
+
 #include "common/attention/families.h"
 #include "common/attention/tiling.h"
 #include "common/kernels.h"
@@ -13,8 +15,28 @@ template <class Isa, class Real>
 void attention_append(const AttentionProblem&, const AppendProblem&, const Context&);
 template <class Isa, class Real>
 void attention_gradients(const AttentionProblem&, const AttentionGradients&, const Context&);
+template <class Isa, class Real>
+void attention_bias_gradient(const AttentionProblem&, const AttentionGradients&, const Context&);
 
 namespace {
+
+void clear(const Heads& tensor, const Extent& rows, int heads, int bytes) {
+  for (int row = 0; row < rows.length; ++row) {
+    for (int head = 0; head < heads; ++head) std::memset(row_at(tensor, rows, row, head), 0, bytes);
+  }
+}
+
+// Calls `f` with each sequence's unused rows, and `g` with their places in the log-sum-exp.
+template <class F, class G>
+void for_unused(const AttentionProblem& p, F f, G g) {
+  for (int i = 0; i < p.batch && (p.q_used || p.k_used); ++i) {
+    const Sequence s = p.unused(p.part_of(i));
+    f(s);
+    for (int head = 0; head < p.heads; ++head) {
+      for (int row = 0; row < s.q.length; ++row) g(p.lse_index(s, row, head));
+    }
+  }
+}
 
 // Calls `f` with the best instruction set that the build has for a family, and the type of sums.
 template <Family kFamily, class F>
@@ -46,14 +68,38 @@ void attention(const AttentionProblem& p, const Context& context) {
       } else {
         attention_forward<decltype(isa), decltype(real), kFamily>(p, context);
       }
+      for_unused(
+          p,
+          [&](const Sequence& s) { clear(p.out, s.q, p.heads, p.value_size * size_of(p.dtype)); },
+          [&](int64_t index) { write_no_softmax<decltype(real)>(p, index); });
     });
   });
 }
 
-void attention_backward(const AttentionProblem& p, const AttentionGradients& g,
+void attention_backward(const AttentionProblem& p, const AttentionGradients& gradients,
                         const Context& context) {
   with_kernel<Family::kBackward>(p.dtype, context.path, [&](auto isa, auto real) {
-    attention_gradients<decltype(isa), decltype(real)>(p, g, context);
+    using Isa = decltype(isa);
+    using Real = decltype(real);
+    const Scratch memory(p.lse_count() * (sizeof(RowStatistics<Real>) + sizeof(Real)));
+    AttentionGradients g = gradients;
+    g.statistics = memory.get();
+    g.peaks = memory.get() + p.lse_count() * sizeof(RowStatistics<Real>);
+    attention_gradients<Isa, Real>(p, g, context);
+    if constexpr (keel::receipt::has_family(kMasksFamily)) {
+      if (g.bias.data) attention_bias_gradient<Isa, Real>(p, g, context);
+    }
+    const int size = size_of(p.dtype);
+    for_unused(
+        p,
+        [&](const Sequence& s) {
+          clear(g.q, s.q, p.heads, p.head_size * size);
+          clear(g.k, s.k, p.kv_heads, p.head_size * size);
+          clear(g.v, s.k, p.kv_heads, p.value_size * size);
+        },
+        [&](int64_t index) {
+          if (g.sinks) static_cast<Real*>(g.sinks)[index] = 0;
+        });
   });
 }
 

@@ -31,7 +31,8 @@ class ForwardTask : TiledTask<Isa, Real> {
     [[maybe_unused]] const typename Base::Products::Scope scope;
     this->describe_rows(w, [&](Lanes& lanes, int i, int, int head) {
       if (!scoring_.is_plain()) lanes.scorer.set(scoring_, w.s, head, i);
-      lanes.peak[i] = lanes.settled_peak[i] = -kInfinity<Real>;
+      lanes.peak[i] = scoring_.sink(w, head), lanes.settled_peak[i] = -kInfinity<Real>;
+      lanes.sum[i] = lanes.peak[i] != -kInfinity<Real>;
     });
     this->clear(w, sums_, sums_.recent);
 
@@ -54,16 +55,16 @@ class ForwardTask : TiledTask<Isa, Real> {
         return correction;
       });
     };
-    this->template stream<Owns::kQueries>(
-        w, streamed_, 2, locate, also, settle, [&](const Part& part) {
-          for (; loaded <= part.panel; ++loaded) this->load_own(w, queries_, loaded, p_.q, w.s.q);
-          Real* sums = sums_.recent + sums_.at(part.panel * kWidth);
-          if (!try_overlapped(part)) {
-            multiply(part, part.count);
-            for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(part, lane, sums);
-          }
-          engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
-        });
+    this->stream(w, streamed_, 2, locate, also, settle, [&](const Part& part) {
+      for (; loaded <= part.panel; ++loaded) this->load_own(w, queries_, loaded, p_.q, w.s.q);
+      Real* sums = sums_.recent + sums_.at(part.panel * kWidth);
+      if (!try_overlapped(part)) {
+        multiply(part, part.count);
+        this->load_bias(w, part);
+        for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(part, lane, sums);
+      }
+      engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
+    });
 
     auto sum_of = [](const Lanes& lanes) { return lanes.settled_sum + lanes.sum; };
     this->store(w, p_.out, w.s.q, sums_,
@@ -132,8 +133,12 @@ class ForwardTask : TiledTask<Isa, Real> {
       Vec unused = {};
       update(0, part.count, [&](Vec v, int i) { return change(scorer, v, pairs(i), unused); });
     });
+    if (scoring_.has(feature::kBias)) {
+      const Real* const bias = this->bias_ + lane;
+      update(0, part.count, [&](Vec v, int i) { return v + S::load(bias + i * kWidth); });
+    }
     auto mask = [&](Vec v, int i) {
-      return Base::sees(lanes, part.first + i) ? v : S::all(-kInfinity<Real>);
+      return this->sees(part, lanes, lane, i) ? v : S::all(-kInfinity<Real>);
     };
     update(0, part.open.begin, mask);
     update(part.open.end, part.count, mask);

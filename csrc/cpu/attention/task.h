@@ -3,11 +3,12 @@
 #pragma once
 
 #include "cpu/attention/engine.h"
+#include "cpu/attention/pairs.h"
 #include "cpu/attention/scores.h"
 
 namespace torchkeel::cpu {
 
-template <class Isa, class Real>
+template <class Isa, class Real, Owns kOwns = Owns::kQueries>
 class TiledTask {
  public:
   using Products = Engine<Isa, Real>;
@@ -28,6 +29,7 @@ class TiledTask {
   using Math = VectorMath<Isa, Real>;
   using Vec = typename S::Vec;
   using Ints = typename S::Ints;
+  using Masking = PanelMask<Isa, Real, kOwns, kWidth, kStep>;
   static constexpr int kLanes = S::kLanes, kVectors = kWidth / kLanes;
 
   // What one vector's lanes need to know of their rows. Lanes past the last row see nothing.
@@ -44,8 +46,9 @@ class TiledTask {
     int panel, lanes;
     int offset;  // in the step
     int first, count;
-    int head;    // where the streamed rows are queries
-    Range open;  // the rows of it that every lane sees, counted from `first`
+    int head;        // where the streamed rows are queries
+    Range open;      // the rows of it that every lane sees, counted from `first`
+    bool is_masked;  // by more than each lane's range
 
     bool is_edge() const { return open.end - open.begin < count; }
   };
@@ -58,7 +61,9 @@ class TiledTask {
         engine_(arena, p),
         panels_(tiling.rows() / kWidth),
         lanes_(arena.take<Lanes>(panels_ * kVectors)),
-        rows_(arena.take<Real>(kLanes * Rows<Isa, Real>::stride(p.widest()))) {}
+        rows_(arena.take<Real>(kLanes * Rows<Isa, Real>::stride(p.widest()))),
+        mask_(arena.take<Masking>(p.mask ? 1 : 0)),
+        bias_(arena.take<Real>(p.scores.bias ? kStep * kWidth : 0)) {}
 
   // A tensor's owned rows. Each panel has the same size.
   struct Panels {
@@ -145,7 +150,7 @@ class TiledTask {
   // finds, and calls `f` with its parts. Meanwhile the next block is fetched, after up to
   // 2 * kMostOwned rows that `also(list, is_first, is_last)` lists. Calls `settle_all` when the
   // sums need it.
-  template <Owns kOwns, class Locate, class Also, class Settle, class F>
+  template <class Locate, class Also, class Settle, class F>
   void stream(const Work& w, typename Products::Block (&loaded)[2], int products_per_part,
               Locate locate, Also also, Settle settle_all, F f) {
     const char* list[2 * kMostOwned + 2 * kStep];
@@ -158,11 +163,12 @@ class TiledTask {
       }
       return count;
     };
+    tiling_.seek(p_, w, blocks);
     for (int count = find(), unsettled = 0, done = 0; blocks.more(); ++done) {
       const Block block = *blocks;
       for (int t = 0; t < 2; ++t) engine_.load_block(loaded[t], rows + t * count, count);
       blocks.next();
-      rows = also(list, done == 0, !blocks.more());
+      rows = also(list, done == 0, !tiling_.seek(p_, w, blocks));
       const int next = find();
       engine_.fetch({list, int(rows - list) + 2 * next, p_.widest() * size_of(p_.dtype)},
                     products_per_part * ceil_div(w.rows, kWidth));
@@ -179,18 +185,49 @@ class TiledTask {
     for (int r = 0; r < w.rows; r += kWidth) {
       const int lanes = lesser(kWidth, w.rows - r);
       const int top = tiling_.position(w.row + r), bottom = tiling_.position(w.row + r + lanes - 1);
-      const Range seen = block.share_of(w.seen_by_any(top, bottom));
+      Range seen = block.share_of(w.seen_by_any(top, bottom)), open = w.seen_by_all(top, bottom);
       if (seen.begin >= seen.end) continue;
-      const int offset = seen.begin / Products::kAlign * Products::kAlign;
-      const Block part = block.part(offset, seen.end - offset);
-      f(Part{r / kWidth, lanes, offset, part.first, part.size, part.head,
-             part.share_of(w.seen_by_all(top, bottom))});
+      auto aligned = [&] {
+        const int offset = seen.begin / Products::kAlign * Products::kAlign;
+        return block.part(offset, seen.end - offset);
+      };
+      Block part = aligned();
+      const Cover cover = p_.mask ? tiling_.cover(p_, w, r, r + lanes - 1, part) : Cover::kAll;
+      if (cover == Cover::kNone) continue;
+      if (cover == Cover::kSome) {
+        const auto found = mask_->load(p_.mask, {w.s.index, lanes, part}, own_from(r));
+        if (seen = block.share_of(found.any); seen.begin >= seen.end) continue;
+        part = aligned();
+        open = {greater(open.begin, found.all.begin), lesser(open.end, found.all.end)};
+      }
+      f(Part{r / kWidth, lanes, part.first - block.first, part.first, part.size, part.head,
+             part.share_of(open), cover == Cover::kSome});
     }
   }
 
-  TK_INLINE static Ints sees(const Lanes& lanes, int position) {
-    const Ints at = Ints{} + position;
-    return (at >= lanes.first) & (at < lanes.end);
+  // Whether the vector that starts at `lane` of the panel sees row `i` of a part.
+  TK_INLINE Ints sees(const Part& part, const Lanes& lanes, int lane, int i) const {
+    const Ints at = Ints{} + (part.first + i), within = (at >= lanes.first) & (at < lanes.end);
+    return part.is_masked ? within & mask_->sees(lane, part.first + i) : within;
+  }
+
+  // Fills `bias_`, which is laid out as the part's scores are.
+  void load_bias(const Work& w, const Part& part) const {
+    if (!scoring_.has(feature::kBias)) return;
+    BiasRows<Isa, Real>::template load<kOwns>(
+        bias_, kWidth, scoring_.given, {w.s.index, part.lanes, {part.first, part.count, part.head}},
+        own_from(part.panel * kWidth));
+  }
+
+  // Gives the position and head of a panel's lanes.
+  TK_INLINE auto own_from(int row) const {
+    struct Row {
+      int position, head;
+    };
+    return [lanes = lanes_ + row / kLanes](unsigned i) TK_INLINE_LAMBDA {
+      return Row{int(lanes[i / kLanes].position[i % kLanes]),
+                 int(lanes[i / kLanes].head[i % kLanes])};
+    };
   }
 
   // Writes sums, each row's multiplied by what `factor(lanes)` gives for it.
@@ -222,6 +259,8 @@ class TiledTask {
   const int panels_;
   Lanes* const lanes_;
   Real* const rows_;
+  Masking* const mask_;  // of the current part
+  Real* const bias_;     // likewise
   bool has_settled_ = false;
 };
 

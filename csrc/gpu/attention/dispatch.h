@@ -56,6 +56,7 @@ void dispatch_attention(const AttentionProblem& p, const Context& context, Tuned
       const Served served = suits_tuned(p, p.q) ? with_instance(p, offer) : Served::kNo;
       if (served < Served::kYes) attention_portable<kFamily>(p, left_by(served), context);
       if (served == Served::kAndGuarded) return;
+      if constexpr (kFamily == Family::kForward) clear_unused<kFamily>(p, {}, context);
       const int64_t rows = p.lse_count(), size = size_of(p.dtype);
       guard<kFamily>(p,
                      {{{p.out.data, rows * p.value_size * size}, {p.lse, rows * greater(size, 4)}}},
@@ -76,12 +77,21 @@ void dispatch_attention_backward(const AttentionProblem& p, AttentionGradients g
       attention_backward_portable<Owns::kQueries>(p, g, left_by(served), context);
       attention_backward_portable<Owns::kKeys>(p, g, left_by(served), context);
     }
+    if constexpr (keel::receipt::has("attention_bias_gpu")) {
+      with_accumulator(p.dtype, [&](auto real) {
+        if (g.bias.data) find_bias_gradient<decltype(real)>(p, g, context);
+      });
+    }
+    clear_unused<Family::kBackward>(p, g, context);
+    const int64_t sinks = g.sinks ? p.lse_count() * greater(size_of(p.dtype), 4) : 0;
     const int64_t queries = p.lse_count() * size_of(p.dtype);
     const int64_t keys = int64_t{p.k_items} * p.k_rows * p.kv_heads * size_of(p.dtype);
     guard<Family::kBackward>(p,
                              {{{g.q.data, queries * p.head_size},
                                {g.k.data, keys * p.head_size},
-                               {g.v.data, keys * p.value_size}}},
+                               {g.v.data, keys * p.value_size},
+                               {g.bias.data, g.bias.count() * size_of(g.bias.dtype)},
+                               {g.sinks, sinks}}},
                              context);
   }
 }

@@ -7,6 +7,36 @@
 namespace torchkeel::gpu {
 namespace portable {
 
+// Points a thread's entry of `rows` at a row of each of one side's tensors.
+template <class Rows>
+__device__ __forceinline__ void find_rows(Rows& rows, const AttentionProblem& p,
+                                          const AttentionGradients& g, const Work& w, bool keys,
+                                          bool exists, int position, int head) {
+  const Extent extent = keys ? w.s.k : w.s.q;
+  rows[0][threadIdx.x] = exists ? row_at(keys ? p.k : p.q, extent, position, head) : nullptr;
+  rows[1][threadIdx.x] = exists ? row_at(keys ? p.v : g.out, extent, position, head) : nullptr;
+}
+
+// Turns a pair's product into its weight, and that one's gradient into the product's, less the
+// scale. Returns the gradient of the score.
+template <class Real>
+__device__ __forceinline__ Real differentiate(const AttentionProblem& p,
+                                              const AttentionGradients& g,
+                                              const Scoring<Real>& scoring,
+                                              const Scorer<ExactMath<Real>>& scorer,
+                                              const Sequence& s, int head, int query, int key,
+                                              Real& x, Real& grad) {
+  const int64_t index = p.lse_index(s, query, head);
+  const auto known = static_cast<const RowStatistics<Real>*>(g.statistics)[index];
+  const Real peak = static_cast<const Real*>(g.peaks)[index];
+  const Real kept = scoring.has(feature::kDropout) ? scorer.kept(scoring, {query, key}) : 1;
+  const Real centred = grad = grad * kept - known.delta;
+  const Real score = score_of(scoring, scorer, s, head, {query, key}, x, grad);
+  const Real weight = exp2((score - peak) * scoring.factor - known.lse);
+  x = weight * kept, grad *= weight;
+  return weight * centred;
+}
+
 template <class Tile, Owns kOwns, class Real = typename Tile::Real>
 __global__ void __launch_bounds__(kThreads)
     backward_kernel(const AttentionProblem p, const AttentionGradients g,
@@ -16,19 +46,16 @@ __global__ void __launch_bounds__(kThreads)
   if (scope == Scope::kLargePeaks && *g.has_peaks == 0) return;
   const Work w = tiling.work(p, blockIdx.x);
   if (w.rows <= 0) return;
-  auto find = [&](auto& rows, bool keys, bool exists, int position, int head) {
-    const Extent extent = keys ? w.s.k : w.s.q;
-    rows[0][threadIdx.x] = exists ? row_at(keys ? p.k : p.q, extent, position, head) : nullptr;
-    rows[1][threadIdx.x] = exists ? row_at(keys ? p.v : g.out, extent, position, head) : nullptr;
-  };
   if (const int r = threadIdx.x; r < Tile::kOwn) {
-    find(tile.own_rows, kKeys, r < w.rows, tiling.position(w.row + r), tiling.head(w, w.row + r));
+    find_rows(tile.own_rows, p, g, w, kKeys, r < w.rows, tiling.position(w.row + r),
+              tiling.head(w, w.row + r));
   }
   typename Tile::template Sums<> sums = {}, value_sums = {};
 
-  for (Blocks<kOwns> blocks(w, kStep, p.group()); blocks.more(); blocks.next()) {
+  for (Blocks<kOwns> blocks(w, kStep, p.group()); tiling.seek(p, w, blocks); blocks.next()) {
     if (const int r = threadIdx.x; r < kStep) {
-      find(tile.streamed_rows, !kKeys, r < blocks.count(), blocks->first + r, blocks->head);
+      find_rows(tile.streamed_rows, p, g, w, !kKeys, r < blocks.count(), blocks->first + r,
+                blocks->head);
     }
     typename Tile::Scores weights, grads;
     tile.multiply(p, 0, weights);
@@ -41,19 +68,13 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
         const int other = blocks->first + Tile::col(j);
-        if (Tile::row(i) >= w.rows || !w.seen_by(own).has(other)) {
-          weights[i][j] = grads[i][j] = 0;
-          continue;
-        }
         const int query = kKeys ? other : own, key = kKeys ? own : other;
-        const int64_t index = p.lse_index(w.s, query, head);
-        const auto known = static_cast<const RowStatistics<Real>*>(g.statistics)[index];
-        const Real peak = static_cast<const Real*>(g.peaks)[index];
-        const Real kept = scoring.has(feature::kDropout) ? scorer.kept(scoring, {query, key}) : 1;
-        Real grad = grads[i][j] * kept - known.delta;
-        const Real score = scorer.score(scoring, weights[i][j], {query, key}, grad);
-        const Real weight = exp2((score - peak) * scoring.factor - known.lse);
-        weights[i][j] = weight * kept, grads[i][j] = weight * grad;
+        if (Tile::row(i) < w.rows && w.seen_by(own).has(other) &&
+            p.mask.sees(w.s.index, head, query, key)) {
+          differentiate(p, g, scoring, scorer, w.s, head, query, key, weights[i][j], grads[i][j]);
+        } else {
+          weights[i][j] = grads[i][j] = 0;
+        }
       }
     }
     if constexpr (kKeys) tile.accumulate(p, 1, weights, value_sums);

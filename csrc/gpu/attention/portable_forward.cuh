@@ -4,6 +4,7 @@
 
 #include "gpu/attention/guard.cuh"
 #include "gpu/attention/portable_tile.cuh"
+#include "gpu/attention/unused.cuh"
 
 namespace torchkeel::gpu {
 namespace portable {
@@ -42,8 +43,13 @@ __global__ void __launch_bounds__(kThreads)
   typename Tile::template Sums<Sum> sums = {};
   Sum weights[Tile::kRows] = {};
   OnlineSoftmax<Real, Math> softmax[Tile::kRows];
+#pragma unroll
+  for (int i = 0; i < Tile::kRows; ++i) {
+    softmax[i].peak = scoring.sink(w, tiling.head(w, w.row + Tile::row(i)));
+    weights[i] += Real(Tile::col(0) == 0 && softmax[i].peak != -kInfinity<Real>);
+  }
 
-  for (Blocks blocks(w, kStep); blocks.more(); blocks.next()) {
+  for (Blocks blocks(w, kStep); tiling.seek(p, w, blocks); blocks.next()) {
     const int first = blocks->first;
     if (const int r = threadIdx.x; r < kStep) {
       const bool exists = r < blocks.count();
@@ -55,15 +61,18 @@ __global__ void __launch_bounds__(kThreads)
     tile.multiply(p, 0, scores);
 #pragma unroll
     for (int i = 0; i < Tile::kRows; ++i) {
-      const int row = w.row + Tile::row(i), query = tiling.position(row);
-      const auto scorer = scorer_of<Math>(scoring, w.s, tiling.head(w, row));
-      const Range seen = w.seen_by(query);
+      const int row = w.row + Tile::row(i), query = tiling.position(row),
+                head = tiling.head(w, row);
+      const auto scorer = scorer_of<Math>(scoring, w.s, head);
+      const Range seen = Tile::row(i) < w.rows ? w.seen_by(query) : Range{};
       Real highest = -kInfinity<Real>, unused = 0;
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
         const int key = first + Tile::col(j);
-        scores[i][j] = seen.has(key) ? scorer.score(scoring, scores[i][j], {query, key}, unused)
-                                     : -kInfinity<Real>;
+        scores[i][j] =
+            seen.has(key) && p.mask.sees(w.s.index, head, query, key)
+                ? score_of(scoring, scorer, w.s, head, {query, key}, scores[i][j], unused)
+                : -kInfinity<Real>;
         highest = fmax(highest, scores[i][j]);
       }
       for (int mask = 1; mask < 16; mask *= 2) highest = fmax(highest, exchange(highest, mask));

@@ -74,17 +74,22 @@ struct Tile {
     }
   }
 
-  // sums += scores, times the streamed rows of tensor `which`. Ends with a barrier. A step is
-  // summed apart, since the error of a running sum grows with the number of its terms.
-  template <class Sum>
-  __device__ __forceinline__ void accumulate(const AttentionProblem& p, int which,
-                                             const Scores& scores, Sum (&sums)[kRows][kHead / 16]) {
+  // Puts all threads' scores in `weights`.
+  __device__ __forceinline__ void share(const Scores& scores) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
 #pragma unroll
       for (int j = 0; j < kCols; ++j) weights[row(i)][col(j)] = scores[i][j];
     }
     __syncthreads();
+  }
+
+  // sums += scores, times the streamed rows of tensor `which`. Ends with a barrier. A step is
+  // summed apart, since the error of a running sum grows with the number of its terms.
+  template <class Sum>
+  __device__ __forceinline__ void accumulate(const AttentionProblem& p, int which,
+                                             const Scores& scores, Sum (&sums)[kRows][kHead / 16]) {
+    share(scores);
 #pragma unroll
     for (int c = 0; c < kHead / kChunk; ++c) {
       if (c * kChunk >= p.width(which)) break;
@@ -117,7 +122,7 @@ struct Tile {
   }
 };
 
-// Calls `f` with a null pointer to the tile for this problem. Sums take 32 registers of Real.
+// Calls `f` with a null pointer to the tile for this problem. Sums take up to 36 registers of Real.
 template <bool kFewRows, class F>
 void with_tile(const AttentionProblem& p, F&& f) {
   if (p.dtype == DType::kFp64) return f(static_cast<Tile<double, 1, kMostHeadSize>*>(nullptr));

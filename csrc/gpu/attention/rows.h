@@ -26,12 +26,20 @@ void merge_splits(const AttentionProblem&, Partials<Real>, int splits, const Con
 template <class Real>
 void find_statistics(const AttentionProblem&, AttentionGradients&, const Context&);
 
+template <class Real>
+void find_bias_gradient(const AttentionProblem&, const AttentionGradients&, const Context&);
+
+// Writes the results of the rows that `seqused_q` and `seqused_k` leave out. Forward has no
+// gradients.
+template <Family>
+void clear_unused(const AttentionProblem&, const AttentionGradients&, const Context&);
+
 // Contiguous tensors, as bytes.
 struct Results {
   struct {
     void* data;
     int64_t bytes;
-  } at[3];
+  } at[5];
 };
 
 // Follows the kernels that wrote `all`, and turns what a bad index has touched into NaN.

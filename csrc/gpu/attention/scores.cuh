@@ -35,6 +35,16 @@ TK_DEVICE Scorer<Math> scorer_of(const Scoring<typename Math::Real>& scoring, co
   return scorer;
 }
 
+// A pair's score, from its product. `gradient` is as for Scorer::score.
+template <class Math, class Real>
+TK_DEVICE Real score_of(const Scoring<Real>& scoring, const Scorer<Math>& scorer, const Sequence& s,
+                        int head, typename Scorer<Math>::Pair pair, Real x, Real& gradient) {
+  x = scorer.score(scoring, x, pair, gradient);
+  if (!scoring.has(feature::kBias)) return x;
+  const ScoreOptions& o = scoring.given;
+  return x + load_as<Real>(o.bias_dtype, o.bias.at(s.index, head, pair.query, pair.key), 0);
+}
+
 // The running state of one row's softmax. `sum` may be one thread's share of it.
 template <class Real, class Math>
 struct OnlineSoftmax {

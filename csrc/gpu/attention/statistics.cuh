@@ -4,6 +4,7 @@
 #include "gpu/attention/guard.cuh"
 #include "gpu/attention/rows.h"
 #include "gpu/attention/scores.cuh"
+#include "gpu/attention/unused.cuh"
 
 namespace torchkeel::gpu {
 namespace statistics {
@@ -14,7 +15,8 @@ constexpr int kSparePeaks = 128;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    kernel(const AttentionProblem p, const AttentionGradients g, Accumulator<T> factor) {
+    kernel(const AttentionProblem p, const AttentionGradients g,
+           const Scoring<Accumulator<T>> scoring) {
   constexpr int kCount = 16 / sizeof(T);
   using Piece = Pack<T, kCount>;
   // Rows are taken in the order of memory, heads first. Threads past the end repeat the last row.
@@ -43,7 +45,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t index = (int64_t{item} * p.heads + head) * p.q_rows + query;
   const Accumulator<T> large = sizeof(T) == 2 ? kLargePeak : 0;
   if (threadIdx.x % kLanes > 0) return;
-  if (write_statistics(p, g, factor, large, index, dot) && sizeof(T) == 2) *g.has_peaks = 1;
+  if (write_statistics(p, g, scoring, large, index, head, dot) && sizeof(T) == 2) *g.has_peaks = 1;
 }
 
 }  // namespace statistics
@@ -62,7 +64,7 @@ void find_statistics(const AttentionProblem& p, AttentionGradients& g, const Con
     if constexpr (std::is_same_v<Accumulator<decltype(type)>, Real>) {
       using T = decltype(type);
       launch_kernel(TK_KERNEL(kernel<T>), blocks, kThreads, 0, context, p, g,
-                    Scoring<Real>(p.scores).factor);
+                    Scoring<Real>(p.scores));
     }
   });
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "common/attention/families.h"
 #include "ops/attention/indices.h"
@@ -15,7 +16,8 @@ struct ScoreArguments {
   double dropout = 0;
   std::optional<double> scale;
   double softcap;
-  int64_t left, right;  // negative for no limit
+  int64_t left, right;    // negative for no limit
+  bool top_left = false;  // whether query i stands at key i, as in torch
 };
 
 // The shape of a tensor of three or four dimensions, with another head size.
@@ -53,6 +55,7 @@ class AttentionArguments {
     p.value_size = extent(v, v_name, -1);
     p.kv_heads = extent(k, k_name, -2), p.k_rows = extent(k, k_name, -3);
     p.batch = extent(q, "q", -4), p.k_items = extent(k, k_name, -4);
+    p.most_queries = p.most_keys = kMostRows;
     KEEL_CHECK(extent(k, k_name, -1) == p.head_size, call.op(), ": q ", describe(q.sizes()),
                " and ", k_name, " ", describe(k.sizes()), " must have the same head size.");
     for (const int size : {p.head_size, p.value_size}) {
@@ -82,9 +85,21 @@ class AttentionArguments {
     KEEL_CHECK(
         layout_.q_starts ? layout_.k_starts.has_value() : !layout_.k_starts && !layout_.table,
         call_.op(), ": cu_seqlens_q and cu_seqlens_k go together, and block_table needs both.");
-    if (layout_.q_starts) return set_starts(*layout_.q_starts, *layout_.k_starts);
-    KEEL_CHECK(p.k_items == p.batch, call_.op(), ": q ", describe(q_.sizes()), " and ", k_name_,
-               " ", describe(k_.sizes()), " must have the same batch size.");
+    if (layout_.q_starts) set_starts(*layout_.q_starts, *layout_.k_starts);
+    KEEL_CHECK(p.q_starts || p.k_items == p.batch, call_.op(), ": q ", describe(q_.sizes()),
+               " and ", k_name_, " ", describe(k_.sizes()), " must have the same batch size.");
+    KEEL_CHECK(!layout_.table || !(layout_.q_used || layout_.k_used), keel::kUnsupported,
+               call_.op(),
+               ": block_table takes no seqused_q or seqused_k. Give the lengths in cu_seqlens_k.");
+    p.q_used = per_sequence("seqused_q", layout_.q_used);
+    p.k_used = per_sequence("seqused_k", layout_.k_used);
+  }
+
+  // For a call with no gradient. A dense batch with unused keys is a cache, which more kernels
+  // take.
+  void treat_as_cache() {
+    if (p.q_starts || !p.k_used) return;
+    p.cache_ends = std::exchange(p.k_used, {}), p.most_end = p.k_rows;
   }
 
   // `p.appended` must be set.
@@ -100,7 +115,8 @@ class AttentionArguments {
   }
 
   void check_indices() const {
-    const bool has_any = p.q_starts || p.pages || p.cache_ends || p.cache_items || p.cache_begins;
+    const bool has_any = p.q_starts || p.pages || p.cache_ends || p.cache_items || p.cache_begins ||
+                         p.q_used || p.k_used;
     if (has_any && checks_values(call_)) IndexCheck(call_, p, k_name_, layout_).run();
   }
 
@@ -116,6 +132,11 @@ class AttentionArguments {
                ", but must be finite. 0 turns it off.");
     p.left = options.left < 0 ? kMostRows : lesser(options.left, kMostRows);
     p.right = options.right < 0 ? kMostRows : lesser(options.right, kMostRows);
+    if (options.top_left) {
+      KEEL_CHECK(!p.q_starts && !p.q_used && !p.k_used && options.left < 0, call_.op(),
+                 ": top_left takes a dense batch, and no window on the left.");
+      p.right = lesser(p.right + int64_t{p.q_rows} - p.k_rows, kMostRows);
+    }
     if (options.slopes) set_slopes(*options.slopes);
     set_dropout(options.dropout, options.seed);
   }

@@ -12,6 +12,7 @@ struct Layout {
   Optional q_starts, k_starts;   // sequences end to end
   Optional ends, items, begins;  // a cache
   Optional table;
+  Optional q_used, k_used;
 };
 
 class IndexCheck {
@@ -24,14 +25,16 @@ class IndexCheck {
     if (layout_.q_starts) {
       check_offsets(call_, "cu_seqlens_q", *layout_.q_starts, p_.q_rows);
       check_offsets(call_, "cu_seqlens_k", *layout_.k_starts, p_.pages ? INT64_MAX : p_.k_rows);
-      if (!p_.pages) return;
+      if (!p_.pages && !may_have_bad_lengths(p_)) return;
     }
+    p_.q_used = fetch(layout_.q_used), p_.k_used = fetch(layout_.k_used);
     p_.q_starts = fetch(layout_.q_starts), p_.k_starts = fetch(layout_.k_starts);
     p_.cache_ends = fetch(layout_.ends), p_.cache_items = fetch(layout_.items);
     p_.cache_begins = fetch(layout_.begins), p_.pages = fetch(layout_.table);
     if (p_.pages && !layout_.table->is_cpu()) p_.pages_row = copies_.back().stride(0);
     for (int i = 0; i < p_.batch; ++i) {
-      const Sequence s = p_.sequence(p_.q_starts ? i + 1 : i);
+      const Sequence s = p_.sequence(p_.part_of(i));
+      if (has_bad_length(p_, p_.part_of(i))) refuse_length(i);
       if (has_bad_bounds(p_, s)) refuse_bounds(i);
       const int column = find_bad_page(p_, s, rows_in_use(p_, s));
       KEEL_CHECK(column < 0, call_.op(), ": block_table[", s.k.item, ", ", column, "] is ",
@@ -46,6 +49,22 @@ class IndexCheck {
     if (tensor->is_cpu()) return as_indices(*tensor);
     copies_.push_back(on_host(call_, *tensor));
     return as_indices(copies_.back());
+  }
+
+  void refuse_length(int i) const {
+    auto check = [&](const char* name, const Indices& used, int stored, int most,
+                     const char* rows) {
+      const int64_t length = used ? used[i] : stored;
+      KEEL_CHECK(length >= 0 && length <= stored, call_.op(), ": ", name, "[", i, "] is ", length,
+                 ", but must lie from 0 to ", stored, ", which is how many ", rows,
+                 " that sequence has.");
+      KEEL_CHECK(length <= most, call_.op(), ": sequence ", i, " has ", length, " ", rows,
+                 ", but mask or bias has only ", most,
+                 ". Make them as long as the longest sequence.");
+    };
+    const Sequence s = p_.stored(p_.part_of(i));
+    check("seqused_q", p_.q_used, s.q.length, p_.most_queries, "queries");
+    check("seqused_k", p_.k_used, s.k.length, p_.most_keys, "keys");
   }
 
   void refuse_bounds(int i) const {

@@ -8,19 +8,23 @@ from torch import Tensor
 
 
 def _save(ctx: Any, operator: Any, inputs: Sequence[Any], results: Any) -> None:
-    kept = operator.keep(operator.arguments._make(inputs), results)
-    count = len(kept)
-    while count and (kept[count - 1] is None or not isinstance(kept[count - 1], Tensor)):
-        count -= 1
-    ctx.operator, ctx.others = operator, kept[count:]
-    ctx.save_for_backward(*kept[:count])
+    kept = [*operator.keep(operator.named(inputs), results)]
+    places = [i for i, value in enumerate(kept) if value is not None and isinstance(value, Tensor)]
+    tensors = [kept[i] for i in places]
+    for i in places:
+        kept[i] = None
+    ctx.operator, ctx.others, ctx.places = operator, kept, places
+    ctx.save_for_backward(*tensors)
     if operator.has_jvp:
-        ctx.save_for_forward(*kept[:count])
+        ctx.save_for_forward(*tensors)
     ctx.set_materialize_grads(False)
 
 
-def _kept(ctx: Any) -> tuple[Any, ...]:
-    return *ctx.saved_tensors, *ctx.others
+def _kept(ctx: Any) -> list[Any]:
+    kept = [*ctx.others]
+    for i, tensor in zip(ctx.places, ctx.saved_tensors, strict=True):
+        kept[i] = tensor
+    return kept
 
 
 class Eager(torch.autograd.Function):
@@ -36,13 +40,13 @@ class Eager(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         arguments, found = ctx.operator.arguments, {}
         if any(grad is not None for grad in grads):
-            needed = arguments._make(ctx.needs_input_grad[1:])
+            needed = arguments(*ctx.needs_input_grad[1:])
             found = ctx.operator.backward(_kept(ctx), grads, needed)
         return None, *map(found.get, arguments._fields)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        return ctx.operator.jvp(_kept(ctx), ctx.operator.arguments._make(tangents[1:]))
+        return ctx.operator.jvp(_kept(ctx), ctx.operator.arguments(*tangents[1:]))
 
 
 class Transformed(torch.autograd.Function):

@@ -40,7 +40,8 @@ class Operator(Generic[Results]):
         self.op = library.operator(name)
         self.kernel = kernels.direct(self.op, self.translate, self.in_graph)
         schema = self.op._schema.arguments if self.op else ()
-        self.arguments: Any = namedtuple(name, [argument.name for argument in schema])  # type: ignore[misc]
+        names = [argument.name for argument in schema]
+        self.arguments: Any = namedtuple(name, names, defaults=[None] * len(names))  # type: ignore[misc]
         self._defaults = tuple(argument.default_value for argument in schema)
         places = [i for i, argument in enumerate(schema) if "Tensor" in str(argument.type)]
         self._tensors = itemgetter(slice(max(places, default=0) + 1))
@@ -52,7 +53,7 @@ class Operator(Generic[Results]):
         raise NotImplementedError
 
     def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
-        """What `backward` and `jvp` need: tensors or None, and then any other values."""
+        """What `backward` and `jvp` need."""
         return refusal.describe(call)
 
     def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
@@ -126,6 +127,10 @@ class Operator(Generic[Results]):
         """Runs a call as the autograd `function`."""
         return function.apply(self, *(modes.autocast_inputs(*inputs) if self.autocasts else inputs))
 
+    def named(self, inputs: Sequence[Any]) -> Arguments:
+        """A call may leave out its last arguments where they have their defaults, as torch does."""
+        return self.arguments(*inputs, *self._defaults[len(inputs) :])
+
     def register(self, into: Any) -> None:
         into.impl(self.name, self.kernel_elsewhere(), "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self._fake, lib=into)
@@ -144,15 +149,11 @@ class Operator(Generic[Results]):
         """The kernel of each device for which no backend has registered one."""
         return partial(kernels.refuse, self.name)
 
-    def _named(self, inputs: Sequence[Any]) -> Arguments:
-        """torch leaves out the last arguments of a call where they have their defaults."""
-        return self.arguments(*inputs, *self._defaults[len(inputs) :])
-
     def _autograd(self, *inputs: Any) -> Any:
-        return self.record(Eager, self._named(inputs))
+        return self.record(Eager, self.named(inputs))
 
     def _flops(self, *inputs: Any, **_: Any) -> int:
-        return self.flops(self._named(inputs))
+        return self.flops(self.named(inputs))
 
     def _fake(self, *inputs: Any) -> Any:
         # One meta tensor among real ones also leads here, and must not get an unwritten output.
@@ -161,7 +162,7 @@ class Operator(Generic[Results]):
             listed = " and ".join(sorted(devices))
             raise RuntimeError(f"{self.name}: found tensors on {listed}. Move them to one device.")
         kernels.note_use(inputs[0])  # a compiled graph calls the operator itself
-        return self.fake(self._named(inputs))
+        return self.fake(self.named(inputs))
 
     def _transformed(self, *inputs: Any) -> Any:
         if modes.transforms():
@@ -183,7 +184,7 @@ class Operator(Generic[Results]):
                 f"{self.name} can't be differentiated inside torch.func.functionalize. "
                 "Swap the two, as in grad(functionalize(f))."
             )
-        return self.record(Transformed, self._named(inputs))
+        return self.record(Transformed, self.named(inputs))
 
 
 def _autocast(op: Callable[..., object], device: str, *arguments: object) -> object:

@@ -1,1 +1,1 @@
-"""The operators behind `torchkeel.flash_attn`."""
+"""The operators behind every form of attention."""

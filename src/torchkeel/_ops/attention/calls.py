@@ -26,22 +26,24 @@ def attend(
     slopes: Tensor | None,
     dropout: float,
     scoring: Scoring,
+    more: tuple[Any, ...] = (),
 ) -> tuple[Tensor, Tensor]:
-    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table."""
+    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table. `more` starts with the mask."""
     _check_whole()
     if modes.autocasts(q):
         q, k, v = modes.autocast_inputs(q, k, v)
+        more = more and _autocast_bias(q, *more)
     if type(dropout) is not float:
         check_constant("dropout_p", dropout)
     seed = _seed(q) if dropout > 0 else None
     padding = _padding(q, k, v) if q.is_cuda and layout[-1] is None else 0
     if not padding:
-        return FORWARD(q, k, v, *layout, slopes, seed, dropout, *scoring)
+        return FORWARD(q, k, v, *layout, slopes, seed, dropout, *scoring, *more)
     scale, *others = scoring
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     padded = (functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
-    out, lse = FORWARD(*padded, *layout, slopes, seed, dropout, scale, *others)
-    return out[..., :-padding].contiguous(), lse
+    out, lse = FORWARD(*padded, *layout, slopes, seed, dropout, scale, *others, *more)
+    return out[..., :-padding].clone(), lse
 
 
 def with_cache(
@@ -59,10 +61,17 @@ def with_cache(
     return outputs
 
 
+def check_tensors(**named: object) -> None:
+    """Callers look first, since naming the arguments takes a twentieth of a small call."""
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"attention: {name} must be a tensor, found {type(value).__name__}.")
+
+
 def check_constant(name: str, value: object) -> None:
     """torch takes a tensor for a number, and drops its gradient."""
     if isinstance(value, Tensor) and (modes.needs_gradient([value]) or modes.has_tangents([value])):
-        remedy = "Multiply q by it, and pass 1.0" if name == "softmax_scale" else "Detach it"
+        remedy = "Multiply q by it, and pass 1.0" if name.endswith("scale") else "Detach it"
         raise UnsupportedError(f"attention: {name} gets no gradient. {remedy}.")
 
 
@@ -74,6 +83,15 @@ def _check_whole() -> None:
             "attention can't run inside context_parallel, where it would see only this rank's "
             "keys. Use torch's scaled_dot_product_attention there."
         )
+
+
+def _autocast_bias(
+    q: Tensor, mask: Any, patterns: Any, span: Any, bias: Tensor | None, *rest: Any
+) -> tuple[Any, ...]:
+    """float32 stays, since rounding it would cost a copy and precision."""
+    if bias is not None and bias.is_floating_point() and bias.dtype not in (q.dtype, torch.float32):
+        bias = bias.float()
+    return mask, patterns, span, bias, *rest
 
 
 def _draw(q: Tensor) -> Tensor:

@@ -11,12 +11,24 @@ from ..._core.native import UnsupportedError
 from ..._core.operator import Arguments, Operator
 
 
-def _outputs(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+def _outputs(q: Tensor, v: Tensor, heads_first: bool = False) -> tuple[Tensor, Tensor]:
     *batch, rows, heads, _size = q.shape
-    precise = torch.promote_types(q.dtype, torch.float32)
-    return q.new_empty((*batch, rows, heads, v.shape[-1])), q.new_empty(
-        (*batch, heads, rows), dtype=precise
-    )
+    lse = q.new_empty((*batch, heads, rows), dtype=torch.promote_types(q.dtype, torch.float32))
+    shape = *batch, rows, heads, v.shape[-1]
+    if heads_first and batch:
+        return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=q.dtype, device=q.device), lse
+    return q.new_empty(shape), lse
+
+
+def _bias_gradient(call: Arguments) -> Tensor:
+    """As csrc/ops/attention/pairs.h allocates it."""
+    bias: Tensor = call.bias
+    *_, items, heads, queries, keys = 1, 1, 1, 1, *bias.shape
+    if queries != 1 and keys != 1:
+        dtype = bias.dtype if bias.dtype == call.q.dtype else call.lse.dtype
+        return bias.new_empty(items, heads, queries, keys, dtype=dtype)
+    batch = call.q.shape[0] if call.cu_seqlens_q is None else call.cu_seqlens_q.shape[0] - 1
+    return bias.new_empty(batch, call.q.shape[-2], queries, keys, dtype=call.lse.dtype)
 
 
 def _has_values(tensor: Tensor | None) -> bool:
@@ -42,7 +54,7 @@ class _Training(Operator[tuple[Tensor, ...]]):
     """Also gives each query's softmax, which a log-sum-exp can't carry if scores are large."""
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
-        out, lse = _outputs(call.q, call.v)
+        out, lse = _outputs(call.q, call.v, call.heads_first)
         return out, lse, lse.new_empty(*lse.shape, 2)
 
     def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
@@ -53,7 +65,14 @@ class _Training(Operator[tuple[Tensor, ...]]):
             raise UnsupportedError("alibi_slopes gets no gradient. Detach it.")
         (of_out, of_lse, _), (out, *_) = grads, kept
         of_out = torch.zeros_like(out) if of_out is None else of_out
-        return dict(zip("qkv", BACKWARD(of_out, of_lse, *kept), strict=True))
+        q, k, v, bias, sinks = BACKWARD(of_out, of_lse, *kept, needed.bias)
+        found = {"q": q, "k": k, "v": v}
+        if needed.bias:
+            given = self.arguments._make(kept[3:]).bias
+            found["bias"] = bias.sum_to_size(given.shape).to(given.dtype)
+        if needed.sinks:
+            found["sinks"] = sinks.sum((0, 2) if sinks.dim() == 3 else 1)
+        return found
 
     def flops(self, call: Arguments) -> int:
         return _flops(call, 1, 1)
@@ -68,11 +87,11 @@ class _Forward(Operator[tuple[Tensor, Tensor]]):
     )
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
-        return _outputs(call.q, call.v)
+        return _outputs(call.q, call.v, call.heads_first)
 
     def record(self, function: Any, inputs: Sequence[Any]) -> Any:
         trains = modes.needs_gradient(self._tensors(inputs)) or modes.is_transformed()
-        if not trains or self.arguments._make(inputs).block_table is not None:
+        if not trains or self.named(inputs).block_table is not None:
             return super().record(function, inputs)
         return TRAINING.record(function, inputs)[:2]
 
@@ -88,7 +107,11 @@ class _Backward(Operator[tuple[Tensor, ...]]):
     )
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
-        return tuple(tensor.new_empty(tensor.shape) for tensor in (call.q, call.k, call.v))
+        return (
+            *(tensor.new_empty(tensor.shape) for tensor in (call.q, call.k, call.v)),
+            _bias_gradient(call) if call.wants_bias else call.q.new_empty(0),
+            call.q.new_empty(0) if call.sinks is None else call.lse.new_empty(call.lse.shape),
+        )
 
     def flops(self, call: Arguments) -> int:
         return _flops(call, 3, 2)

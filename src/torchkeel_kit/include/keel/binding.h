@@ -111,17 +111,22 @@ class Call {
 
   // As `empty`, but each matrix of the last two dimensions is stored column by column.
   Tensor empty_by_columns(Sizes sizes) const {
-    return empty(sizes, first_.scalar_type(), place_, sizes.size() >= 2);
+    return sizes.size() >= 2 ? empty_transposed(sizes, sizes.size() - 2) : empty(sizes);
   }
 
-  Tensor empty(Sizes sizes, ScalarType type, Place place, bool by_columns = false) const {
+  // As `empty`, but dimension `dim` and the next trade places in memory.
+  Tensor empty_transposed(Sizes sizes, int64_t dim) const {
+    return empty(sizes, first_.scalar_type(), place_, dim);
+  }
+
+  Tensor empty(Sizes sizes, ScalarType type, Place place, int64_t traded = -2) const {
     int64_t few[8];
     std::vector<int64_t> many(sizes.size() > std::size(few) ? sizes.size() : 0);
     int64_t* const strides = many.empty() ? few : many.data();
     int64_t count = 1;
     bool overflows = false;
-    for (size_t rank = sizes.size(), step = 0; step < rank; ++step) {
-      const size_t i = rank - 1 - (by_columns && step < 2 ? 1 - step : step);
+    for (int64_t at = sizes.size(); at-- > 0;) {
+      const int64_t i = at == traded ? at + 1 : at == traded + 1 ? traded : at;
       strides[i] = count;
       overflows |= __builtin_mul_overflow(count, sizes[i] > 0 ? sizes[i] : 1, &count);
     }

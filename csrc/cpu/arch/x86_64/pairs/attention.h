@@ -5,6 +5,7 @@
 
 #include "cpu/arch/x86_64/pairs/product.h"
 #include "cpu/attention/backward.h"
+#include "cpu/attention/bias_gradient.h"
 #include "cpu/attention/forward.h"
 
 namespace torchkeel::cpu {

@@ -1,0 +1,71 @@
+// The gradient of a bias on any GPU. A block sums the gradients of the scores over the turns of one
+// tile, and writes them through shared memory, where it can also sum over queries or keys.
+#pragma once
+
+#include "common/attention/bias_tiling.h"
+#include "gpu/attention/portable_backward.cuh"
+
+namespace torchkeel::gpu {
+namespace portable {
+
+template <class Tile, class Real = typename Tile::Real>
+__global__ void __launch_bounds__(kThreads)
+    bias_kernel(const AttentionProblem p, const AttentionGradients g, const Scoring<Real> scoring,
+                const BiasTiling tiling) {
+  TK_SHARED(tile, Tile);
+  const BiasTiling::Tile at = tiling.tile(blockIdx.x);
+  typename Tile::Scores sums = {};
+  tiling.for_each_turn(p, at, [&](const Work& w, const Block& block) TK_INLINE_LAMBDA {
+    const int r = threadIdx.x;
+    if (r < Tile::kOwn) find_rows(tile.own_rows, p, g, w, true, r < w.rows, w.row + r, w.head);
+    if (r < kStep) {
+      find_rows(tile.streamed_rows, p, g, w, false, r < block.size, block.first + r, block.head);
+    }
+    typename Tile::Scores x, grads;
+    tile.multiply(p, 0, x);
+    tile.multiply(p, 1, grads);
+    const auto scorer = scorer_of<ExactMath<Real>>(scoring, w.s, block.head);
+#pragma unroll
+    for (int i = 0; i < Tile::kRows; ++i) {
+#pragma unroll
+      for (int j = 0; j < kCols; ++j) {
+        const int key = w.row + Tile::row(i), query = block.first + Tile::col(j);
+        if (Tile::row(i) < w.rows && w.seen_by(key).has(query) &&
+            p.mask.sees(w.s.index, block.head, query, key)) {
+          sums[i][j] += differentiate(p, g, scoring, scorer, w.s, block.head, query, key, x[i][j],
+                                      grads[i][j]);
+        }
+      }
+    }
+  });
+
+  tile.share(sums);
+  const int keys = at.keys.end - at.keys.begin, queries = at.queries.end - at.queries.begin;
+  const int down = g.bias.keys == 1 ? Tile::kOwn : 1, across = g.bias.queries == 1 ? kStep : 1;
+  for (int e = threadIdx.x; e < queries * keys; e += kThreads) {
+    const int query = e / keys, key = e % keys;
+    Real total = 0;
+    for (int i = 0; i < down; ++i) {
+      Real line = 0;
+      for (int j = 0; j < across; ++j) line += tile.weights[key + i][query + j];
+      total += line;
+    }
+    store_as(g.bias.dtype, g.bias.data,
+             g.bias.index(at.item, at.head, at.queries.begin + query, at.keys.begin + key), total);
+  }
+}
+
+}  // namespace portable
+
+template <class Real>
+void find_bias_gradient(const AttentionProblem& p, const AttentionGradients& g,
+                        const Context& context) {
+  using namespace portable;
+  // It keeps no sums over a head, so one tile serves every head size.
+  using Shape = Tile<Real, sizeof(Real) == 4 ? 4 : 1, kChunk>;
+  const BiasTiling tiling(g.bias, Shape::kOwn, kStep);
+  launch_kernel(TK_KERNEL(bias_kernel<Shape>), checked_blocks(tiling.count()), kThreads, 0, context,
+                p, g, Scoring<Real>(p.scores), tiling);
+}
+
+}  // namespace torchkeel::gpu
