@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import sdpa
 import torch
@@ -16,7 +15,7 @@ from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_
 
 _PAGE_SIZE = 16
 _FORWARD, _TRAINING, _DECODING = "attention", "attention and gradients", "decode attention"
-_KINDS = {"A": _FORWARD, "F": _FORWARD, "T": _TRAINING, "R": _TRAINING, "D": _DECODING}
+_KINDS = {"A": _FORWARD, "T": _TRAINING, "D": _DECODING}
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,6 @@ class _Row:
     kv_heads: int
     size: int
     causal: bool = False
-    dropout: float = 0.0
 
     @property
     def kind(self) -> str:
@@ -40,8 +38,7 @@ class _Row:
 
     def describe(self, batch: object, length: object) -> str:
         shape = f"{batch} x {length} x {self.heads}/{self.kv_heads} x {self.size}"
-        options = ", causal" * self.causal + f", dropout {self.dropout}" * bool(self.dropout)
-        return f"{self.kind} {dtype_name(self.dtype)}, {shape}{options}"
+        return f"{self.kind} {dtype_name(self.dtype)}, {shape}" + ", causal" * self.causal
 
 
 _ROWS = [
@@ -51,10 +48,6 @@ _ROWS = [
     _Row("A4", "cuda", bfloat16, 2, 8192, 8, 8, 256, causal=True),
     _Row("T1", "cuda", bfloat16, 4, 4096, 32, 8, 128, causal=True),
     _Row("T2", "cuda", bfloat16, 16, 1024, 32, 32, 64, causal=True),
-    _Row("F14", "cuda", bfloat16, 1, 4096, 16, 2, 512, causal=True),
-    _Row("F15", "cuda", float32, 8, 1024, 12, 12, 64),
-    _Row("R9", "cuda", float32, 8, 1024, 12, 12, 64),
-    _Row("R10", "cuda", bfloat16, 32, 512, 12, 12, 64, dropout=0.1),
     _Row("D1", "cuda", bfloat16, 1, 32768, 32, 8, 128),
     _Row("D2", "cuda", bfloat16, 64, 4096, 32, 8, 128),
     _Row("D3", "cuda", bfloat16, 8, 1024, 32, 8, 128),
@@ -69,15 +62,11 @@ _SWEPT = ("A1", "A3", "T1", "T2", "D1", "D3", "A5", "A7", "D4")
 
 
 def _work(row: _Row, attention: sdpa.Attention, inputs: list[Tensor], grad: Tensor) -> Work:
-    """`grad` and the results are in the layout of `inputs`. Only training has dropout."""
+    """`grad` and the results are in the layout of `inputs`."""
     if row.kind != _TRAINING:
         return partial(attention, *inputs)
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-
-    def train(dropout: float = row.dropout) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(attention(*leaves, dropout_p=dropout), leaves, grad)
-
-    return train
+    return lambda: torch.autograd.grad(attention(*leaves), leaves, grad)
 
 
 def _variant(row: _Row, layout: str, inputs: list[Tensor]) -> tuple[sdpa.Attention, list[Tensor]]:
@@ -93,10 +82,10 @@ def _variant(row: _Row, layout: str, inputs: list[Tensor]) -> tuple[sdpa.Attenti
     starts = torch.arange(row.batch + 1, dtype=torch.int32, device=row.device) * row.length
     lengths = starts, starts, row.length, row.length
 
-    def packed(q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0.0) -> Tensor:
+    def packed(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         keys = (k.flatten(0, 1), v.flatten(0, 1)) if table is None else (k, v)
         out = flash_attn_varlen_func(
-            q.flatten(0, 1), *keys, *lengths, dropout_p, causal=row.causal, block_table=table
+            q.flatten(0, 1), *keys, *lengths, causal=row.causal, block_table=table
         )
         return out.view_as(q)
 
@@ -118,16 +107,11 @@ def _contest(row: _Row, layout: str) -> Contest:
     def peer(attention: sdpa.Attention) -> Work:
         attention = partial(attention, is_causal=row.causal, dropout_p=0.0)
         work = _work(row, attention, theirs, their_grad)
-        return lambda *dropout: _length_first(work(*dropout))
-
-    def answer(work: Any) -> object:
-        """Each rival draws a mask of its own, so a row with dropout is checked without."""
-        result = work()
-        return work(0.0) if row.dropout else result
+        return lambda: _length_first(work())
 
     def reference(dtype: torch.dtype) -> object:
         if dtype == row.dtype:
-            return answer(peer(sdpa.plain))
+            return peer(sdpa.plain)()
         wanted = their_grad if row.kind == _TRAINING else None
         return _length_first(sdpa.exact(*theirs, row.causal, wanted))
 
@@ -140,7 +124,7 @@ def _contest(row: _Row, layout: str) -> Contest:
     moved = sum(tensor.nbytes for tensor in (grad, *inputs))
     if row.kind == _TRAINING:
         flops, moved = 3.5 * flops, 3 * moved
-    return Contest(rivals, row.dtype, reference, Amount(row.dtype, flops, moved), answer=answer)
+    return Contest(rivals, row.dtype, reference, Amount(row.dtype, flops, moved))
 
 
 def _length_first(result: Tensor | Sequence[Tensor]) -> list[Tensor]:

@@ -54,10 +54,16 @@ def _attention(device: str, dtype: torch.dtype) -> _Pairs:
         "flash_attn_varlen_qkvpacked_func": ((flat_qkv, starts, 4), from_qkv),
         "flash_attn_with_kvcache": ((q, k, v), plain),
     }
-    return {
-        name: (partial(getattr(flash_attn, name), *inputs), {"torch SDPA": peer})
+    calls = {
+        name: (partial(getattr(flash_attn, name), *inputs), peer)
         for name, (inputs, peer) in ours.items()
     }
+    calls["attention"] = partial(torchkeel.attention, q, k, v), plain
+    calls["scaled_dot_product_attention"] = (
+        partial(torchkeel.scaled_dot_product_attention, *theirs),
+        plain,
+    )
+    return {name: (call, {"torch SDPA": peer}) for name, (call, peer) in calls.items()}
 
 
 def _grouped(device: str, dtype: torch.dtype) -> _Pairs:

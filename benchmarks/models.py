@@ -238,10 +238,10 @@ def cases(device: str, tiny: bool) -> Iterator[Case]:
             shape = replace(shape, name="tiny", vocabulary=64, width=64, inner=32)
         model = f"{shape.name}, {shape.layers} layer" + "s" * (shape.layers > 1)
         train = partial(_training, shape, device, length)
-        yield Case(f"M{number}-train", f"{model}: training step, 1 x {length}", train)
+        yield Case(f"W{number}-train", f"{model}: training step, 1 x {length}", train)
         for padded in (False, True):
             yield Case(
-                f"M{number}-decode" + "-padded" * padded,
+                f"W{number}-decode" + "-padded" * padded,
                 f"{model}: decoding step, {batch} x {cached}" + ", padded" * padded,
                 partial(_decoding, shape, device, batch, cached, padded),
             )

@@ -19,6 +19,7 @@ import costs
 import grouped
 import linalg
 import models
+import real_models
 import report
 import results
 import tables
@@ -32,7 +33,7 @@ import torchkeel
 
 # What makes each part's cases, given the device and whether they are to be tiny.
 _SOURCES = {
-    "rows": (grouped.cases, attention.cases, linalg.cases),
+    "rows": (grouped.cases, attention.cases, real_models.cases, linalg.cases),
     "sweeps": (grouped.sweeps, attention.sweeps),
     "models": (models.cases,),
     "calls": (calls.cases,),

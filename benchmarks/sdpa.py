@@ -30,10 +30,18 @@ def _on(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor, **options: Any) ->
         return plain(q, k, v, **options)
 
 
-def _by_hand(q: Tensor, k: Tensor, v: Tensor, is_causal: bool, dropout_p: float) -> Tensor:
+def _by_hand(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    is_causal: bool,
+    dropout_p: float,
+    attn_mask: Tensor | None = None,
+) -> Tensor:
     assert not is_causal
     assert not dropout_p
-    return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    return (scores if attn_mask is None else scores + attn_mask).softmax(-1) @ v
 
 
 def folded(attention: Attention, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
@@ -51,11 +59,14 @@ def ungrouped(attention: Attention, q: Tensor, k: Tensor, v: Tensor, **options: 
     k, v = (t.flatten(0, 1)[:, None].expand(-1, by_group.shape[1], -1, -1) for t in (k, v))
     if q.requires_grad:
         k, v = k.contiguous(), v.contiguous()
+    mask = options.get("attn_mask")
+    if type(mask) is Tensor and len(mask) > 1:
+        options["attn_mask"] = mask.repeat_interleave(len(k) // len(mask), 0)
     return attention(by_group, k, v, **options).reshape(q.shape)
 
 
 def peers(q: Tensor, k: Tensor, device: str) -> dict[str, Attention]:
-    """Each way that could be the fastest for these inputs. A lone query has no mask."""
+    """Each way that could be the fastest for these inputs. A lone query is not causal."""
     is_grouped, is_lone = q.shape[1] != k.shape[1], q.shape[2] == 1
     kernels: dict[str, Attention] = {"torch SDPA": plain}
     if device != "cpu":
@@ -74,26 +85,49 @@ def peers(q: Tensor, k: Tensor, device: str) -> dict[str, Attention]:
     return found
 
 
-def exact(q: Tensor, k: Tensor, v: Tensor, causal: bool, grad: Tensor | None) -> list[Tensor]:
-    """The output in float64 or, given its gradient, the three gradients.
+def in_pieces(
+    inputs: list[Tensor],
+    seen: Callable[[slice], Tensor | None],
+    grad: Tensor | None,
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    """The output in `dtype` or, given its gradient, those of q, k, v and any bias.
 
-    It takes one KV head and some of its queries at a time, since a GPU stores their scores.
+    It takes one KV head and some of its queries at a time, since a GPU stores their scores. `seen`
+    gives the mask of those queries.
     """
+    q, k, v = inputs[:3]
     group, (batch, _, queries, _), keys = q.shape[1] // k.shape[1], q.shape, k.shape[2]
     step = max(1, min(1024, _MOST_SCORES // (batch * group * keys)))
-    shapes = [q] if grad is None else [q, k, v]
-    results = [torch.zeros_like(tensor, dtype=torch.float64) for tensor in shapes]
-    places = torch.arange(keys, device=q.device)
-    for head in range(k.shape[1]):
-        for first in range(0, queries, step):
-            rows, seen = slice(first, first + step), slice(first + step if causal else keys)
+    shapes = [(*q.shape[:3], v.shape[3])] if grad is None else [tensor.shape for tensor in inputs]
+    results = [q.new_zeros(shape, dtype=torch.float64) for shape in shapes]
+    for first in range(0, queries, step):
+        rows, columns = slice(first, first + step), slice(None)
+        if (mask := seen(rows)) is not None:
+            used = mask.flatten(0, -2).any(0).nonzero()
+            columns = slice(int(used[0]), int(used[-1]) + 1)
+            mask = mask[..., columns]
+        for head in range(k.shape[1]):
             of_q = slice(None), slice(head * group, (head + 1) * group), rows
-            of_k = slice(None), slice(head, head + 1), seen
+            of_k = slice(None), slice(head, head + 1), columns
+            places = (of_q, of_k, of_k, (*of_q, columns))[: len(inputs)]
             parts = [
-                t.double().requires_grad_(grad is not None) for t in (q[of_q], k[of_k], v[of_k])
+                t[at].to(dtype).requires_grad_(grad is not None)
+                for t, at in zip(inputs, places, strict=True)
             ]
-            out = plain(*parts, attn_mask=places[seen] <= places[rows, None] if causal else None)
-            found = [out] if grad is None else torch.autograd.grad(out, parts, grad[of_q].double())
-            for result, where, part in zip(results, (of_q, of_k, of_k), found, strict=False):
+            shared = (part.expand(-1, group, -1, -1) for part in parts[1:3])
+            out = plain(parts[0], *shared, attn_mask=parts[3] if parts[3:] else mask)
+            found = [out] if grad is None else torch.autograd.grad(out, parts, grad[of_q].to(dtype))
+            for result, where, part in zip(results, places, found, strict=False):
                 result[where] += part
     return results
+
+
+def exact(q: Tensor, k: Tensor, v: Tensor, causal: bool, grad: Tensor | None) -> list[Tensor]:
+    places = torch.arange(k.shape[2], device=q.device)
+    return in_pieces(
+        [q, k, v],
+        lambda rows: places <= places[rows, None] if causal else None,
+        grad,
+        torch.float64,
+    )

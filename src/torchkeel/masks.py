@@ -84,4 +84,4 @@ def block_mask(
                 f"block_mask: {name} must be a whole number from 0 on, found {size!r}."
             )
     place = torch.get_default_device() if device is None else torch.device(device)
-    return BlockMask(*patterns.of_rule(rule, *map(int, shape), place))
+    return BlockMask(*patterns.of_rule(rule, place, *map(int, shape)))

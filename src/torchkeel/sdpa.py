@@ -187,11 +187,11 @@ def _by_batches(
         sizes = q.shape[dim : dim + 2]
         if all(_can_join(tensor, dim, sizes) for tensor in tensors):
             joined = [tensor.flatten(dim, dim + 1) for tensor in tensors]
-            return _by_batches(attend, *joined, *missing).view(*q.shape[:-1], v.shape[-1])  # type: ignore[arg-type]
+            return _by_batches(attend, *joined, *missing).view(*q.shape[:-1], v.shape[-1])
     dim = min(range(rank - 3), key=lambda i: q.shape[i])
     count = q.shape[dim]
     slices = [t.unbind(dim) if t.shape[dim] == count else [t.squeeze(dim)] * count for t in tensors]
-    outs = [_by_batches(attend, *each, *missing) for each in zip(*slices, strict=True)]  # type: ignore[call-arg]
+    outs = [_by_batches(attend, *each, *missing) for each in zip(*slices, strict=True)]
     return torch.stack(outs, dim)
 
 

@@ -84,14 +84,56 @@ def test_the_exact_attention_is_the_same_in_pieces(load, monkeypatch):
     torch.testing.assert_close(found, [out, *torch.autograd.grad(out, leaves, grad)])
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # why each backend refuses
-@pytest.mark.parametrize("name", ["F14", "F15", "R9", "R10", "T1", "D1"])
-def test_a_gpu_row_with_the_backends_that_a_cpu_has(load, monkeypatch, name):
+@pytest.fixture
+def gpu_peers(load, monkeypatch):
     sdpa = load("sdpa")
     peers = sdpa.peers
     monkeypatch.setattr(sdpa, "peers", lambda q, k, _: peers(q, k, "cuda"))
     monkeypatch.setitem(sdpa._GPU_BACKENDS, "torch efficient", sdpa._GPU_BACKENDS["torch math"])
-    found = load("contest").decide(small_attention(load, name), "cpu", 0)
-    math = "torch math, folded" if name == "D1" else "torch math"
-    assert {"torch efficient", math} <= found["seconds"].keys()
+
+
+def small_model(load, name):
+    (row,) = (row for row in load("workloads").ROWS if row.id == name)
+    sizes = {
+        "batch": min(row.batch, 3),
+        "length": 140,
+        "queries": min(row.queries, 150),
+        "size": 16,
+    }
+    heads = {"heads": 2 * row.heads // row.kv_heads, "kv_heads": 2}
+    return load("real_models").contest(replace(row, device="cpu", **sizes, **heads))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # why each backend refuses
+@pytest.mark.usefixtures("gpu_peers")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "T1",
+        "D1",
+        *(f"F{n}" for n in (1, *range(9, 20))),
+        "R5",
+        "R8",
+        "R10",
+        "R11",
+        "R12",
+        "S2",
+        "S3",
+        "S5",
+        "S6",
+    ],
+)
+def test_a_gpu_row_with_the_backends_that_a_cpu_has(load, name):
+    small = small_attention if name in ("T1", "D1") else small_model
+    found = load("contest").decide(small(load, name), "cpu", 0)
+    assert any(peer.startswith("torch math") for peer in found["seconds"])
     assert "cuDNN" in found["refusals"]
+
+
+@pytest.mark.parametrize("name", ["M1", "M2", "R11", "S6"])
+def test_slightly_wrong_attention_of_a_model_fails(load, name):
+    contest = small_model(load, name)
+    assert load("contest").decide(contest, "cpu", 0)["of_allowed_error"] <= 1
+    wrong = [t * (1 + SLIGHTLY[contest.dtype]) for t in contest.answer(contest.rivals["torchkeel"])]
+    with pytest.raises(load("contest").WrongResult, match="the error of torchkeel is"):
+        load("contest").decide(replace(contest, answer=lambda _: wrong), "cpu", 0)

@@ -55,6 +55,7 @@ def test_a_ratio_is_the_fastest_peers_time_over_ours(report):
     [
         ("A7", 4 * 12 * 32 * 32 * 16, 4 * 4 * 32 * 12 * 16),
         ("A5", 4 * 16 * 32 * 32 * 16 / 2, 2 * 2 * 32 * (16 + 4) * 16),
+        ("M1", 4 * 12 * 32 * 32 * 16, 4 * (4 * 32 * 12 * 16 + 12 * 32 * 32)),
         ("D5", 4 * 32 * 32 * 16, 4 * 2 * (32 + 32 * 8) * 16),
         ("L6", 2 * 9 * 3**3, 4 * 2 * 2 * 3 * 3),
     ],
@@ -72,8 +73,9 @@ def test_a_row_is_bound_by_the_ceiling_that_needs_longer(report, name, flops, mo
 def test_every_part_is_whole(report):
     ids = {record["id"] for part in ("sweeps", "models", "costs") for record in report[part]}
     assert ids >= {"S-A5-32", "S-A5-320", "S-G5-10", "S-G5-100", "I-import", "R-calls"}
-    assert ids >= {f"M{model}-{step}" for model in "34" for step in ("train", "decode")}
+    assert ids >= {f"W{model}-{step}" for model in "34" for step in ("train", "decode")}
     functions = [name for name in torchkeel.__all__ if name.startswith("grouped_")]
+    functions += ["attention", "scaled_dot_product_attention"]
     functions += torchkeel.flash_attn.__all__ + torchkeel.linalg.__all__
     assert {record["id"] for record in report["calls"]} == {f"C-{name}" for name in functions}
 
@@ -89,8 +91,8 @@ def test_every_part_is_whole(report):
         ("D4", {"torch SDPA, folded", "torch SDPA, folded, in fp32"}),
         ("S-D4-320", {"torch SDPA, folded", "matmul and softmax, folded"}),
         ("L7", {"torch eigh", "torch eigh, in threads"}),
-        ("M3-decode", {"SDPA", "bare SDPA folded"}),
-        ("M4-train", {"SDPA, grouped_mm", "bare SDPA in fp32, bare grouped_mm in fp32"}),
+        ("W3-decode", {"SDPA", "bare SDPA folded"}),
+        ("W4-train", {"SDPA, grouped_mm", "bare SDPA in fp32, bare grouped_mm in fp32"}),
     ],
 )
 def test_torch_is_asked_in_each_way_that_could_be_fastest(report, name, peers):

@@ -12,12 +12,39 @@ from projects import REPOSITORY, cmake
 pytestmark = pytest.mark.network
 
 
-def test_a_pytorch_build_has_no_batch_prefill_and_says_which_receipt_has(tmp_path):
+def build(folder, receipt):
+    """Leaves a copy of the package in `folder`, with a library of that receipt."""
     # Without optimisation it compiles in a fraction of the time, and nothing is inlined away.
-    options = "-DKEEL_BACKEND=cpu", "-DKEEL_RECEIPT=pytorch", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"
-    succeeded, output = cmake(REPOSITORY, tmp_path / "build", *options)
+    options = "-DKEEL_BACKEND=cpu", f"-DKEEL_RECEIPT={receipt}", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"
+    succeeded, output = cmake(REPOSITORY, folder / "build", *options)
     assert succeeded, output
-    built = tmp_path / "build" / "site" / "torchkeel" / "lib" / "cpu" / "libtorchkeel_ops.so"
+    built = folder / "build" / "site" / "torchkeel" / "lib" / "cpu" / "libtorchkeel_ops.so"
+    shutil.copy(built, copy_package(folder) / "lib" / "cpu")
+    return built
+
+
+def test_a_build_without_masks_names_the_argument_that_needs_them(tmp_path):
+    (tmp_path / "plain.toml").write_text('families = ["attention_forward"]\ndtypes = ["fp32"]')
+    assert b"BiasTask" not in build(tmp_path, tmp_path / "plain.toml").read_bytes()
+    code = """
+        import torch, torchkeel
+
+        q, one = torch.ones(1, 30, 1, 8), torch.ones(1)
+        print(torch.allclose(torchkeel.attention(q, q, q, seqused_k=one.int()), q))
+        for given in {"mask": one.bool()}, {"bias": one}, {"sinks": one}:
+            try:
+                torchkeel.attention(q, q, q, **given)
+            except torchkeel.UnsupportedError as error:
+                print(error)
+    """
+    works, *refusals = output_of(code, path=[tmp_path]).splitlines()
+    assert works == "True"
+    for name, refusal in zip(("mask", "bias", "sinks"), refusals, strict=True):
+        assert re.search(f"{name} needs the kernel family attention_masks.*the receipt '", refusal)
+
+
+def test_a_pytorch_build_has_no_batch_prefill_and_says_which_receipt_has(tmp_path):
+    built = build(tmp_path, "pytorch")
     with built.open("rb") as file:
         symbols = " ".join(
             s.name for s in ELFFile(file).get_section_by_name(".symtab").iter_symbols()
@@ -25,7 +52,6 @@ def test_a_pytorch_build_has_no_batch_prefill_and_says_which_receipt_has(tmp_pat
     # The kernel's last template argument is its Family: 0 is forward, and 1 is batch prefill.
     assert set(re.findall(r"ForwardTaskI\w+?6FamilyE(\d)", symbols)) == {"0"}
 
-    shutil.copy(built, copy_package(tmp_path) / "lib" / "cpu")
     code = """
         import torch, torchkeel
         from torchkeel.flash_attn import *

@@ -35,3 +35,13 @@ def delayed_side_stream(device):
             torch.ones(4096, 4096, device=device).matrix_power(32)
         yield
     gpu.synchronize()
+
+
+def replays(device, step, change):
+    graph, captured = capture(device, step)
+    for _ in range(2):
+        change()
+        torch.manual_seed(1)
+        graph.replay()
+        torch.manual_seed(1)
+        torch.testing.assert_close(captured, step(), rtol=0, atol=0)

@@ -63,7 +63,7 @@ BAD_ARGUMENTS = [
     (dense, {"q": Z(2, 5, 4, 16)}, "the same head size"),
     (dense, {"q": Z(3, 5, 4, 8)}, "the same batch size"),
     (dense, {"q": Z(2, 5, 3, 8)}, "q has 3 heads and k has 2"),
-    (dense, {name: Z(2, 5, 4, 520) for name in "qkv"}, "the head size is 520"),
+    (dense, {name: Z(2, 5, 4, 584) for name in "qkv"}, "the head size is 584"),
     (dense, {"alibi_slopes": Z(2)}, r"alibi_slopes must be float32 of shape \[4\] or \[2, 4\]"),
     (dense, {"alibi_slopes": Z(4).half()}, "alibi_slopes .* found float16"),
     (dense, {"dropout_p": 1.0}, "dropout_p is 1"),

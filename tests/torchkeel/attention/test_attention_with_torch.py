@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from attention_cases import Call, paginate, starts, with_gradients
-from streams import capture, delayed_side_stream
+from streams import delayed_side_stream, replays
 from tensors import dtype_id
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
@@ -141,16 +141,6 @@ def test_per_sample_gradients():
     found = torch.func.vmap(torch.func.grad(loss))(q, k, v)
     out = flash_attn_func(q.requires_grad_(), k, v, causal=True)
     torch.testing.assert_close(found, *torch.autograd.grad(out.square().sum(), q))
-
-
-def replays(device, step, change):
-    graph, captured = capture(device, step)
-    for _ in range(2):
-        change()
-        torch.manual_seed(1)
-        graph.replay()
-        torch.manual_seed(1)
-        torch.testing.assert_close(captured, step(), rtol=0, atol=0)
 
 
 @two_dtypes

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ...attend import attention
 from ...flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from ..case import Case
 
@@ -50,6 +51,23 @@ def _decode(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return out
 
 
+def _checkered(q: Tensor, k: Tensor) -> Tensor:
+    places = torch.arange(k.shape[1], device=q.device)
+    return (places[: q.shape[1], None] + places) % 3 > 0
+
+
+def _with_pairs(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, sinks: Tensor) -> Tensor:
+    out: Tensor = attention(q, k, v, mask=_checkered(q, k), bias=bias, sinks=sinks)
+    return out
+
+
+def _with_pairs_by_hand(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, sinks: Tensor) -> Tensor:
+    scores = torch.einsum("bihd,bjhd->bhij", q, k) * q.shape[3] ** -0.5 + bias
+    weights = scores.exp() * _checkered(q, k)
+    sums = weights.sum(3, keepdim=True) + sinks.exp()[:, None, None]
+    return torch.einsum("bhij,bjhd->bihd", weights / sums, v)
+
+
 def cases(families: Collection[str]) -> Iterator[Case]:
     trains = "attention_backward" in families
     forms: list[tuple[str, str, Callable[..., Tensor], int, bool]] = [
@@ -62,3 +80,8 @@ def cases(families: Collection[str]) -> Iterator[Case]:
         for size in (64, 128, 256) if f"attention_{family}" in families else ():
             shapes = (2, queries, 2, size), (2, 176, 1, size), (2, 176, 1, size)
             yield Case(f"{name}, {size}", shapes, op, _causal, differentiable)
+    if "attention_forward" in families and "attention_masks" in families:
+        given = (2, 40, 8, 64), (2, 76, 8, 64), (2, 76, 8, 64), (8, 40, 76), (8,)
+        yield Case(
+            "attention with mask, bias and sinks", given, _with_pairs, _with_pairs_by_hand, trains
+        )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
+from torch.nn import functional
 
 from ..._core.native import UnsupportedError
 
@@ -19,7 +20,7 @@ _NONE, _ALL, _SOME = 0, 1, 2
 
 
 def of_rule(
-    rule: Rule, batch: int, heads: int, queries: int, keys: int, device: torch.device
+    rule: Rule, device: torch.device, batch: int, heads: int, queries: int, keys: int
 ) -> Tensors:
     down, across = _blocks_in(queries), _blocks_in(keys)
     blocks = torch.zeros(batch, heads, down, across, dtype=torch.int32, device=device)
@@ -40,7 +41,7 @@ def of_rule(
         rows, cols = into.shape[2:]
         seen = _ask(moved, batch, heads, rows * BLOCK, cols * BLOCK, device)
         seen = seen[tuple(slice(None if stride else 1) for stride in seen.stride()[:2])]
-        squares = seen.view(torch.uint8).unflatten(3, (cols, BLOCK)).unflatten(2, (rows, BLOCK))
+        squares = seen.view(torch.uint8).view(*seen.shape[:2], rows, BLOCK, cols, BLOCK)
         numbers = squares.amin(3).amin(4).int()
         mixed = numbers != squares.amax(3).amax(4)
         distinct, which = _distinct(_packed(squares.transpose(3, 4)[mixed]))
@@ -73,8 +74,10 @@ def of_flex(mask: Any, batch: int, heads: int) -> Tensors:
             "Call torchkeel.BlockMask.from_flex(mask) before the capture, and pass that."
         )
     theirs = _listed(mask)
+    if not theirs.numel() * batch:
+        return of_rule(mask.mask_mod, device, batch, heads, queries, keys)
     # vmap gives a stride of 0 to what a rule ignores.
-    varies = _ask(mask.mask_mod, batch, heads, min(queries, 1), min(keys, 1), device).stride()
+    varies = _ask(mask.mask_mod, batch, heads, 1, 1, device).stride()
     sizes = [n if varies[i] and theirs.shape[i] == 1 else -1 for i, n in enumerate((batch, heads))]
     theirs = theirs.expand(*sizes, -1, -1)
     kinds = _regridded(_regridded(theirs, 2, high, queries), 3, wide, keys)
@@ -94,9 +97,11 @@ def of_flex(mask: Any, batch: int, heads: int) -> Tensors:
 
         return _packed(_ask(within, places.shape[0], 1, BLOCK, BLOCK, device)[:, 0])
 
-    places = mixed.nonzero()
-    parts = [places] if is_compiling() else places.split(_blocks_at_once(device))
-    patterns = torch.cat([_first_patterns(device), *map(patterns_at, parts)])
+    # Two spare places spare vmap and the compiler the cases of none and one.
+    places = functional.pad(mixed.nonzero(), (0, 0, _SOME, 0))
+    parts = [places] if is_compiling() else torch.split(places, _blocks_at_once(device))
+    patterns = torch.cat([*map(patterns_at, parts)])
+    patterns[:_SOME] = _first_patterns(device)
     numbers = mixed.flatten().cumsum(0, dtype=torch.int32).view_as(mixed) + (_SOME - 1)
     return numbers.where(mixed, kinds), patterns, numbers.new_empty(queries, keys, 0)
 
@@ -149,7 +154,7 @@ def _distinct(patterns: Tensor) -> tuple[Tensor, Tensor]:
     """Each pattern once, and where each given one is among those."""
     if not len(patterns):
         return patterns, patterns.new_empty(0)
-    distinct, which = patterns.view(torch.int64).unique(dim=0, return_inverse=True)
+    distinct, which = torch.unique(patterns.view(torch.int64), dim=0, return_inverse=True)
     return distinct.view(torch.int32), which.int()
 
 
@@ -175,6 +180,6 @@ def _regridded(kinds: Tensor, dim: int, size: int, length: int) -> Tensor:
     starts = torch.arange(0, length, BLOCK, device=kinds.device)[:, None]
     steps = torch.arange(_blocks_in(BLOCK, size) + 1, device=kinds.device)
     covered = (starts // size + steps).minimum(_place(0, starts + BLOCK - 1, length) // size)
-    parts = kinds.index_select(dim, covered.flatten()).unflatten(dim, covered.shape)
+    parts = torch.unflatten(kinds.index_select(dim, covered.flatten()), dim, covered.shape)
     least: Tensor = parts.amin(dim + 1)
     return least.where(least == parts.amax(dim + 1), _SOME)
