@@ -113,7 +113,10 @@ def _contest(device: str, name: str) -> Contest:
 
 def cases(device: str, tiny: bool) -> Iterator[Case]:
     works = [
-        (flash_attn.__all__, "4 tokens, one head of 64"),
+        (
+            [*flash_attn.__all__, "attention", "scaled_dot_product_attention"],
+            "4 tokens, one head of 64",
+        ),
         (["grouped_mm"], "2 groups, 16 rows, k 16, n 16"),
         (["grouped_bmm", "grouped_outer"], "2 groups, 16 rows, batch 1, m 16, k 16"),
         (torchkeel.linalg.__all__, "2 of 3 by 3"),

@@ -74,7 +74,7 @@ TK_INLINE bool write_statistics(const AttentionProblem& p, const AttentionGradie
       sees ? RowStatistics<Real>{apart ? row.log_sum : offset + row.log_sum, delta}
            : RowStatistics<Real>{kInfinity<Real>, 0};
   if (g.sinks != nullptr) {
-    const Real weight = exp2((scoring.sink(head) - row.peak) * scoring.factor - row.log_sum);
+    const Real weight = std::exp2((scoring.sink(head) - row.peak) * scoring.factor - row.log_sum);
     static_cast<Real*>(g.sinks)[index] = sees ? -weight * delta : 0;
   }
   return apart;

@@ -37,11 +37,25 @@ __device__ __forceinline__ Real differentiate(const AttentionProblem& p,
   return weight * centred;
 }
 
-template <class Tile, Owns kOwns, class Real = typename Tile::Real>
+// Which gradients of the owned rows a launch finds: of q or k, of v, or both.
+enum Finds { kOfScores = 1, kOfValues = 2, kOfBoth = 3 };
+
+// clang 19 may move a register aside while some lanes are switched off, and so lose theirs. On
+// AMD's GPUs, sums that would not fit into the registers together take a launch each.
+#if defined(__HIPCC__)
+template <class Tile>
+constexpr bool kFitsBoth = sizeof(typename Tile::template Sums<>) <= 256;
+#else
+template <class Tile>
+constexpr bool kFitsBoth = true;
+#endif
+
+template <class Tile, Owns kOwns, Finds kFinds, class Real = typename Tile::Real>
 __global__ void __launch_bounds__(kThreads)
     backward_kernel(const AttentionProblem p, const AttentionGradients g,
                     const Scoring<Real> scoring, const Tiling tiling, Scope scope) {
   constexpr bool kKeys = kOwns == Owns::kKeys;
+  constexpr bool kScores = kFinds & kOfScores, kValues = kFinds & kOfValues;
   TK_SHARED(tile, Tile);
   if (scope == Scope::kLargePeaks && *g.has_peaks == 0) return;
   const Work w = tiling.work(p, blockIdx.x);
@@ -77,17 +91,19 @@ __global__ void __launch_bounds__(kThreads)
         }
       }
     }
-    if constexpr (kKeys) tile.accumulate(p, 1, weights, value_sums);
-    tile.accumulate(p, 0, grads, sums);
+    if constexpr (kValues) tile.accumulate(p, 1, weights, value_sums);
+    if constexpr (kScores) tile.accumulate(p, 0, grads, sums);
   }
 
 #pragma unroll
   for (int i = 0; i < Tile::kRows; ++i) {
     if (Tile::row(i) >= w.rows) continue;
     const int row = w.row + Tile::row(i), own = tiling.position(row), head = tiling.head(w, row);
-    Tile::store(p.dtype, row_at(kKeys ? g.k : g.q, kKeys ? w.s.k : w.s.q, own, head), p.head_size,
-                sums[i], scoring.scale);
-    if constexpr (kKeys)
+    if constexpr (kScores) {
+      Tile::store(p.dtype, row_at(kKeys ? g.k : g.q, kKeys ? w.s.k : w.s.q, own, head), p.head_size,
+                  sums[i], scoring.scale);
+    }
+    if constexpr (kValues)
       Tile::store(p.dtype, row_at(g.v, w.s.k, own, head), p.value_size, value_sums[i], 1);
   }
 }
@@ -103,8 +119,14 @@ void attention_backward_portable(const AttentionProblem& p, const AttentionGradi
     using Real = typename Tile::Real;
     const Tiling tiling(p, kOwns, Tile::kOwn, kOwns == Owns::kKeys ? 1 : p.group());
     if (tiling.count() == 0) return;
-    launch_kernel(TK_KERNEL(backward_kernel<Tile, kOwns>), tiling.count(), kThreads, 0, context, p,
-                  g, Scoring<Real>(p.scores), tiling, scope);
+    constexpr Finds kFirst = kOwns == Owns::kKeys && kFitsBoth<Tile> ? kOfBoth : kOfScores;
+    const Scoring<Real> scoring(p.scores);
+    launch_kernel(TK_KERNEL(backward_kernel<Tile, kOwns, kFirst>), tiling.count(), kThreads, 0,
+                  context, p, g, scoring, tiling, scope);
+    if constexpr (kOwns == Owns::kKeys && kFirst != kOfBoth) {
+      launch_kernel(TK_KERNEL(backward_kernel<Tile, kOwns, kOfValues>), tiling.count(), kThreads, 0,
+                    context, p, g, scoring, tiling, scope);
+    }
   });
 }
 

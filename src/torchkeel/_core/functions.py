@@ -46,7 +46,8 @@ class Eager(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        return ctx.operator.jvp(_kept(ctx), ctx.operator.arguments(*tangents[1:]))
+        kept = _kept(ctx) if ctx.operator.has_jvp else None
+        return ctx.operator.jvp(kept, ctx.operator.arguments(*tangents[1:]))
 
 
 class Transformed(torch.autograd.Function):

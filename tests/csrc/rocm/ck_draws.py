@@ -59,4 +59,5 @@ def _reaches_ck(request):
         # A portable kernel may follow CK's, to look for large peaks.
         portable = sum("portable::forward_kernel" in launch.kernel for launch in GPU.launches)
         on_ck = sum("forward::ck_kernel" in launch.kernel for launch in GPU.launches)
-        assert 2 * on_ck > portable
+        # CK's instances take no mask, bias or sink.
+        assert portable > 0 if "masks" in request.node.path.name else 2 * on_ck > portable
