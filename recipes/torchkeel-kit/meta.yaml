@@ -24,6 +24,7 @@ requirements:
     - auditwheel >=6.4
     - backports.zstd >=1
     - filelock >=3.30
+    - httpx >=0.27
     - jinja2 >=3.1
     - junitparser >=4
     - msgspec >=0.19

@@ -14,6 +14,7 @@ from .errors import KeelError
 # that is called gets imported, so no command waits for another's dependencies.
 COMMANDS = {
     "build": "build a project's wheels and conda packages",
+    "port": "build an existing extension, unchanged, for every torch release and Python",
     "audit": "say on which torch releases artifacts load, without running them",
     "matrix": "install artifacts beside each torch release, and run them there",
     "index": "make or extend a static site that pip, uv, conda and pixi install from",

@@ -13,9 +13,10 @@ ROOT = PACKAGE / SHARE if (PACKAGE / SHARE).is_dir() else PACKAGE.parents[1]
 SHARED = (
     ".github/workflows/keel.yml",
     "LICENSE",
-    *(f"ci/{script}" for script in ("audit", "build", "common.sh", "matrix", "publish")),
+    *(f"ci/{script}" for script in ("audit", "build", "common.sh", "matrix", "ports", "publish")),
     "cmake",
     "recipes/conda_build_config.yaml",
+    "recipes/ports",
     "template",
     "third_party/licenses",
     "third_party/pins.toml",
@@ -29,5 +30,6 @@ CONDA_CONFIG = ROOT / "recipes" / "conda_build_config.yaml"
 LICENCE = ROOT / "LICENSE"
 LICENCES = ROOT / "third_party" / "licenses"
 PINS = ROOT / "third_party" / "pins.toml"
+PORTS = ROOT / "recipes" / "ports"
 TEMPLATE = ROOT / "template"
 WORKFLOW = ROOT / ".github" / "workflows" / "keel.yml"

@@ -20,6 +20,7 @@ else:
 # msgspec's names of types, in the words of an error.
 _KINDS = {
     "array": 'a list, such as ["a", "b"]',
+    "bool": "true or false",
     "int": "a whole number",
     "object": "a table",
     "str": "a string in quotes",

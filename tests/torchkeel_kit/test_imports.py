@@ -23,6 +23,7 @@ USES = {
     "__main__": {"cli"},
     "build": {"audit"},
     "index": {"audit", "matrix"},
+    "port": {"audit", "build"},
     "hooks": {"audit", "build", "cli"},
     "record": {"cli", "matrix"},
 }

@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
     return int(any(finding.fails for findings in results.values() for finding in findings))
 
 
-def check_built(files: Sequence[Path], project: settings.Settings) -> None:
+def check_built(files: Sequence[Path], waived: Sequence[str], where: str = "[tool.keel]") -> None:
     """For `keel build`: reports findings as progress, and raises KeelError on an unwaived error.
 
     Name a build's files together, so that a backend inherits the torch range of its base package.
@@ -78,12 +78,12 @@ def check_built(files: Sequence[Path], project: settings.Settings) -> None:
         raise KeelError(str(error)) from error
     failed = []
     for artifact in artifacts:
-        findings = rules.apply(Subject(artifact, artifacts), project.waive)
+        findings = rules.apply(Subject(artifact, artifacts), waived)
         for finding in findings:
             say(plain(f"{artifact.path.name}: {report.label(finding)}: {finding.message}"))
         failed += [finding.code for finding in findings if finding.fails]
     if failed:
         raise KeelError(
             f"the audit found {', '.join(dict.fromkeys(failed))}. Fix what it says above, or list "
-            "the code in `waive` under [tool.keel]."
+            f"the code in `waive` under {where}."
         )

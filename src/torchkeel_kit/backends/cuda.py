@@ -29,6 +29,7 @@ class Cuda(Backend):
     needs = targets
     unit_suffix = "cu"
     static_runtimes = ("cuda-runtime",)
+    left_to_torch = ("libcuda.so*",)
 
     def compilers(self, architecture: str) -> Compilers:
         host = gcc(self.name, architecture)

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
             ):
                 built = formats[kind](job, Path(scratch))
                 if kind != "sdist":
-                    check_built(built, project)
+                    check_built(built, project.waive)
                 for file in built:
                     print(files.copy(file, arguments.out / file.name), flush=True)
     return 0

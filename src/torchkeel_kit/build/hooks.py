@@ -29,7 +29,7 @@ def _repair(arguments: argparse.Namespace, project: settings.Settings) -> None:
         wheel = repair.repair(
             arguments.wheel, Path(scratch), platform.machine(), os.environ["PATH"]
         )
-        check_built([wheel], project)
+        check_built([wheel], project.waive)
         files.copy(wheel, arguments.out / wheel.name)
 
 

@@ -17,7 +17,7 @@ from . import frontend, process
 
 # torch brings these, and has loaded them before any extension is.
 _TORCH_LIBRARIES = (
-    *("libtorch*.so", "libc10*.so"),
+    *("libtorch*.so", "libc10*.so", "libgomp.so*"),
     *(pattern for backend in backends.ALL.values() for pattern in backend.left_to_torch),
 )
 

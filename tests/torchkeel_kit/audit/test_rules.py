@@ -216,11 +216,11 @@ def test_a_misspelt_waiver_is_refused(too_wide):
 def test_a_build_fails_on_an_error_unless_it_is_waived(too_wide, capsys):
     write_project("ext")
     with pytest.raises(KeelError, match="declared-range-too-wide") as raised:
-        check_built([too_wide], settings.here())
+        check_built([too_wide], settings.here().waive)
     assert raised.value.exit_status == 1
     assert "Declare torch>=2.13" in capsys.readouterr().err
     write_project("ext", "declared-range-too-wide")
-    check_built([too_wide], settings.here())
+    check_built([too_wide], settings.here().waive)
     assert "waived declared-range-too-wide" in capsys.readouterr().err
 
 
