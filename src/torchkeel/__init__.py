@@ -9,6 +9,8 @@ from ._version import __version__
 from .attend import attention
 from .grouped import grouped_bmm, grouped_mm, grouped_outer
 from .masks import BlockMask, block_mask
+from .mixtures import experts, group_by
+from .routing import disable, enable, routed
 from .sdpa import scaled_dot_product_attention
 
 __all__ = [
@@ -17,11 +19,16 @@ __all__ = [
     "__version__",
     "attention",
     "block_mask",
+    "disable",
+    "enable",
+    "experts",
     "flash_attn",
+    "group_by",
     "grouped_bmm",
     "grouped_mm",
     "grouped_outer",
     "linalg",
+    "routed",
     "scaled_dot_product_attention",
     "transformers",
 ]

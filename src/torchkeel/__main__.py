@@ -1,16 +1,21 @@
-"""`python -m torchkeel [doctor|selftest] [--load] [--json]`."""
+"""`python -m torchkeel [doctor|selftest] [--load] [--json]`, and `python -m torchkeel run`."""
 
 import argparse
 import json
 import sys
 
+from . import _running
 from ._diagnosis import doctor, selftest
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["run"]:
+        _running.main(sys.argv[2:])
+        return 0
     parser = argparse.ArgumentParser(
         prog="python -m torchkeel",
-        description="doctor shows what is installed and in use. selftest also runs every op.",
+        description="doctor shows what is installed and in use. selftest also runs every op. "
+        + _running.SUMMARY,
         epilog="Exit status: 0 if every device that torch sees works, else 1.",
     )
     parser.add_argument("command", nargs="?", choices=["doctor", "selftest"], default="doctor")

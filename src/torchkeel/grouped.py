@@ -6,27 +6,86 @@ gradients, so they can be differentiated to any order. An offset that is out of 
 raises on the CPU, and on a GPU gives NaN for all that it touches.
 """
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ._ops.grouped.operators import BMM, MM, OUTER
 
 
-def grouped_mm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:
+def grouped_mm(
+    x: Tensor,
+    w: Tensor,
+    *,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
     """Multiplies each group's rows by that group's matrix, as a mixture-of-experts layer does.
 
-    Args:
-        x: `[rows, k]`; or `[k, rows]` for a weight gradient.
-        w: `[groups, k, n]`, stored either way round; or `[rows, n]` for a weight gradient.
-        offs: `[groups]`, each group's end row.
+    | x | w | offs cuts | result |
+    |---|---|---|---|
+    | `[rows, k]` | `[groups, k, n]` | rows | `[rows, n]` |
+    | `[k, rows]` | `[rows, n]` | rows | `[groups, k, n]`, a weight gradient |
+    | `[groups, m, k]` | `[k, columns]` | columns | `[m, columns]` |
+    | `[groups, m, k]` | `[groups, k, n]` | nothing: leave it out | `[groups, m, n]` |
 
-    Returns:
-        `[rows, n]`; or `[groups, k, n]` for a weight gradient.
+    Args:
+        x, w: each may be stored either way round.
+        offs: `[groups]`, where each group ends.
+        bias: `[groups, n]`, which is added to each row of a group's result. For the third form it
+            is `[columns]`.
+        out_dtype: by default that of `x`. A wider one also widens the operands, and takes longer.
 
     Raises:
         RuntimeError: shapes, dtypes or devices disagree, or offsets on the CPU are out of order.
         UnsupportedError: this build has no kernel for the device or the dtype.
     """
-    return MM.product(x, w, offs)
+    if bias is None and out_dtype is None and offs is not None and not _is_stack(x):
+        return MM.product(x, w, offs)
+    if out_dtype is not None and not out_dtype.is_floating_point:
+        raise RuntimeError(
+            f"grouped_mm: out_dtype must be a floating-point type, found {out_dtype}."
+        )
+    if out_dtype is not None and x.dtype == w.dtype:
+        x, w = (operand.to(torch.promote_types(x.dtype, out_dtype)) for operand in (x, w))
+    out = _product(x, w, offs)
+    if bias is not None:
+        out = out + _bias_of_rows(bias, out, offs, _is_stack(x)).to(out.dtype)
+    return out if out_dtype is None else out.to(out_dtype)
+
+
+def _is_stack(operand: object) -> bool:
+    return isinstance(operand, Tensor) and operand.dim() == 3
+
+
+def _product(x: Tensor, w: Tensor, offs: Tensor | None) -> Tensor:
+    if (offs is None) != (_is_stack(x) and _is_stack(w)):
+        raise RuntimeError(
+            "grouped_mm: offs cuts an operand of two dimensions. Pass it unless x and w both have "
+            "three, and only then leave it out."
+        )
+    if offs is not None:
+        return MM.product(w.mT, x.mT, offs).mT if _is_stack(x) else MM.product(x, w, offs)
+    groups, rows, _ = x.shape
+    ends = torch.arange(1, groups + 1, device=x.device) * rows
+    return MM.product(x.flatten(0, 1), w, ends).view(groups, rows, w.shape[2])
+
+
+def _bias_of_rows(bias: Tensor, out: Tensor, offs: Tensor | None, cuts_columns: bool) -> Tensor:
+    """What to add to `out`. Whatever lies past the last offset stays 0."""
+    groups = out.shape[0] if offs is None else offs.shape[0]
+    cuts_columns = cuts_columns and offs is not None
+    wanted = (out.shape[-1],) if cuts_columns else (groups, out.shape[-1])
+    if bias.shape != wanted:
+        raise RuntimeError(f"grouped_mm: bias must be {list(wanted)}, found {list(bias.shape)}.")
+    if offs is None or out.dim() == 3:
+        return bias[:, None]
+    places = torch.arange(out.shape[int(cuts_columns)], device=out.device, dtype=offs.dtype)
+    group = torch.searchsorted(offs.contiguous(), places, right=True)
+    if cuts_columns:
+        return bias.masked_fill(group == groups, 0)
+    return functional.pad(bias, (0, 0, 0, 1))[group]
 
 
 def grouped_bmm(x: Tensor, w: Tensor, *, offs: Tensor) -> Tensor:

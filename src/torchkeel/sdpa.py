@@ -72,7 +72,7 @@ def scaled_dot_product_attention(
         _check_mask(attn_mask, query, (*query.shape[:-1], key.shape[-2])[-rank:])
     if query.shape[-1] == 0:  # every product is 0, as it is with a column of zeros
         query, key = functional.pad(query, (0, 1)), functional.pad(key, (0, 1))
-    if query.shape[:-1].numel() * value.shape[-1] == 0:
+    if 0 in (*query.shape[:-1], value.shape[-1]):
         out = _nothing(query, key, value, attn_mask)
     else:
         out = _by_batches(attend, query, key, value, attn_mask)

@@ -35,8 +35,8 @@ def test_attention_over_a_shard_alone_is_refused(mesh, function, compiles):
     assert torch.equal(run(x), expected)
 
 
-@each_function
-def test_a_dtensor_is_refused(mesh, function):
+def test_a_dtensor_is_whole_or_refused(mesh):
     x = distribute_tensor(torch.randn(1, 8, 1, 8), mesh, [Shard(1)])
+    assert flash_attn_func(x, x, x).to_local().shape == x.shape
     with pytest.raises(UnsupportedError, match="found a DTensor"):
-        function(x, x, x)
+        flash_attn_with_kvcache(x, x, x)

@@ -58,8 +58,7 @@ def test_padding_between_tokens():
     real = inputs["attention_mask"].bool()
     close(*(model(**inputs).logits[real] for model in pair("llama")))
     close(*(model.generate(**inputs, max_new_tokens=4) for model in pair("llama")))
-    with pytest.raises(torchkeel.UnsupportedError, match="sliding window across padding"):
-        pair("mistral")[0](**inputs)
+    close(*(model(**inputs).logits[real] for model in pair("mistral")))
 
 
 def test_a_loss_that_counts_padding_on_the_right():
@@ -117,8 +116,7 @@ def test_text_alone_in_a_model_whose_images_see_themselves():
     inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
     close(*(model(**inputs).last_hidden_state for model in models))
     inputs["token_type_ids"][:, 2:6] = 1
-    with pytest.raises(torchkeel.UnsupportedError, match="the mask rule or_masks"):
-        models[0](**inputs)
+    close(*(model(**inputs).last_hidden_state for model in models))
 
 
 def test_two_windows_leave_the_narrower():
@@ -205,34 +203,66 @@ def test_a_model_runs_if_one_of_its_parts_calls_torchkeel():
         lambda mask: mask < 0,
         lambda mask: 1 - mask,
         lambda mask: torch.cat([mask, mask]),
-        lambda mask: torch.ones(1).masked_fill(mask, 0),
+        lambda mask: torch.ones(1).masked_fill(mask < 0, 0),
     ],
 )
-def test_computing_with_the_mask_is_refused(use):
-    model = pair("llama")[0]
-    embeddings = model.get_input_embeddings()(batch("none")["input_ids"])
-    mask = transformers.masking_utils.create_causal_mask(model.config, embeddings, None, None)
-    with pytest.raises(torchkeel.UnsupportedError, match=r"computes with its mask.*eager"):
-        use(mask)
-    assert not hasattr(mask, "dtype")
+def test_a_model_that_computes_with_its_mask_gets_eagers(use):
+    def result(model):
+        embeddings = model.get_input_embeddings()(batch("left")["input_ids"])
+        padding = batch("left")["attention_mask"]
+        return use(
+            transformers.masking_utils.create_causal_mask(model.config, embeddings, padding, None)
+        )
+
+    ours, eager = map(result, pair("llama"))
+    assert torch.equal(ours, eager) if isinstance(eager, torch.Tensor) else ours == eager
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt_oss"])
+def test_a_ready_made_mask(kind):
+    mask = torch.randn(3, 1, 14, 14, device=DEVICE)
+    mask = mask.masked_fill(mask < -0.5, torch.finfo().min)
+    close(
+        *(logits_and_gradients(m, **{**batch("none"), "attention_mask": mask}) for m in pair(kind))
+    )
+
+
+@pytest.mark.parametrize("padding", ["none", "right"])
+@pytest.mark.parametrize("kind", ["t5", "doge"])
+def test_a_learnt_bias_and_its_gradient(kind, padding):
+    inputs = batch(padding)
+    if kind == "t5":
+        inputs["decoder_input_ids"] = inputs["input_ids"][:, :6]
+        models = pair(kind, transformers.AutoModelForSeq2SeqLM, d_ff=32, d_kv=8)
+    else:
+        models = pair(kind)
+    close(*(logits_and_gradients(model, **inputs) for model in models))
+
+
+def test_a_mask_rule_of_ones_own():
+    def run(model):
+        embeddings = model.get_input_embeddings()(batch("none")["input_ids"])
+        mask = transformers.masking_utils.create_causal_mask(
+            model.config, embeddings, None, None, or_mask_function=lambda b, h, q, k: k < 3
+        )
+        return model(inputs_embeds=embeddings, attention_mask=mask).logits
+
+    close(*map(run, pair("llama")))
 
 
 def test_what_it_cannot_honour_is_refused():
     model, tokens = pair("llama")[0], batch("none")["input_ids"]
+    offsets = dict.fromkeys(
+        ("cu_seq_lens_q", "cu_seq_lens_k"), torch.tensor([0, 42], device=DEVICE)
+    )
     for inputs, what in [
-        ({"attention_mask": torch.zeros(3, 1, 14, 14, device=DEVICE)}, "a ready-made mask"),
+        ({"attention_mask": torch.zeros(3, 1, 14, 14, device=DEVICE), **offsets}, "a dense mask"),
         ({"output_attentions": True}, "output_attentions"),
-        ({"position_bias": tokens}, "position_bias"),
     ]:
         with pytest.raises(torchkeel.UnsupportedError, match=f"{what}.*eager"):
             model(tokens, **inputs)
     with pytest.raises(torchkeel.UnsupportedError, match="outside the attention interface"):
         pair("bloom")[0](tokens)
-    embeddings = model.get_input_embeddings()(tokens)
-    with pytest.raises(torchkeel.UnsupportedError, match="the mask rule or_masks"):
-        transformers.masking_utils.create_causal_mask(
-            model.config, embeddings, None, None, or_mask_function=lambda b, h, q, k: k < 3
-        )
 
 
 PROMPTS = [

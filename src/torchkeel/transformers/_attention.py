@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import attend
 from ..flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from ._keywords import check_keywords
-from ._mask import NO_WINDOW, Mask, Packing, refuse
+from ._mask import NO_WINDOW, Mask, NeedsEveryPairError, Packing, refuse
 from ._sequences import with_sequences
 
 
@@ -22,11 +23,70 @@ def attention(
     scaling: float | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
+    position_bias: Tensor | None = None,
     **more: Any,
 ) -> tuple[Tensor, None]:
     """Takes `[batch, heads, length, head size]`, and gives `[batch, length, heads, head size]`."""
     check_keywords(module, more)
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    dropout = dropout if module.training else 0.0
+    try:
+        if position_bias is not None:
+            raise NeedsEveryPairError("a position bias")
+        return _by_sequences(
+            module, q, k, v, attention_mask, dropout, scaling, softcap, s_aux, more
+        )
+    except NeedsEveryPairError as error:
+        if more.get("cu_seq_lens_q") is not None or more.get("cu_seq_lens_k") is not None:
+            raise refuse(f"cu_seq_lens_q together with {error}") from None
+    options = _by_pairs(module, q, k, attention_mask, position_bias, more)
+    options.update(sinks=s_aux, scale=scaling, softcap=softcap, dropout=dropout)
+    return attend.attention(q, k, v, **options), None
+
+
+def _by_pairs(
+    module: torch.nn.Module,
+    q: Tensor,
+    k: Tensor,
+    given: Mask | Tensor | None,
+    bias: Tensor | None,
+    more: dict[str, Any],
+) -> dict[str, Any]:
+    """The options of `attention` that say what a dense mask and a position bias do."""
+    options: dict[str, Any] = {}
+    if given is None:
+        options["window"] = [None if n < 0 else n for n in _declared_window(module, more)]
+    elif isinstance(given, Mask):
+        assert given.dense
+        split = with_sequences(given, more)
+        if isinstance(split, Mask) and split is not given and split.starts is not None:
+            numbers = split.starts.cumsum(1)[:, None]
+            options["mask"] = numbers[..., None] == numbers[..., None, :]
+        given = given.dense.tensor.to(q.device)
+    if isinstance(given, Tensor):
+        given = given[..., : k.shape[1]]
+        if given.dtype == torch.bool:
+            options["mask"] = given
+        else:
+            bias = given if bias is None else bias + given
+    if bias is not None:
+        options["bias"] = bias if bias.dtype == q.dtype else bias.to(torch.float32)
+    return options
+
+
+def _by_sequences(
+    module: torch.nn.Module,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attention_mask: Mask | Tensor | None,
+    dropout: float,
+    scaling: float | None,
+    softcap: float | None,
+    s_aux: Tensor | None,
+    more: dict[str, Any],
+) -> tuple[Tensor, None]:
+    """Without a dense mask, which the GPUs' fast kernels don't take."""
     given = _mask_for(module, attention_mask, q, k, more)
     if given.keys < k.shape[1]:
         k, v = k[:, : given.keys], v[:, : given.keys]
@@ -42,7 +102,6 @@ def attention(
         "softcap": softcap or 0.0,
     }
 
-    dropout = dropout if module.training else 0.0
     trains = dropout > 0 or (torch.is_grad_enabled() and any(t.requires_grad for t in (q, k, v)))
     mask = with_sequences(given, more)
     if isinstance(mask, Packing):
@@ -69,8 +128,8 @@ def _mask_for(
     batch, queries, keys = len(q), q.shape[1], k.shape[1]
     if given is None:
         return Mask(batch, queries, keys, keys, _declared_window(module, more), is_unmasked=True)
-    if not isinstance(given, Mask):
-        raise refuse(f"a ready-made mask of shape {list(given.shape)}; it takes [batch, length]")
+    if not isinstance(given, Mask) or (given.dense and given.dense.is_in_use):
+        raise NeedsEveryPairError("a dense mask")
     if (given.batch, given.queries, given.stored) == (batch, queries, keys):
         return given
     if given.real is None and given.starts is None:  # all rows are alike
@@ -80,7 +139,7 @@ def _mask_for(
             return Mask(batch, queries, keys, keys)
     elif (given.batch, given.queries, given.stored, given.window) == (batch, 1, keys, NO_WINDOW):
         return replace(given, queries=queries)
-    raise refuse(f"{type(module).__name__}, which attends to other tokens than its mask has")
+    raise NeedsEveryPairError("a mask of other tokens than the layer's")
 
 
 def _declared_window(module: torch.nn.Module, more: dict[str, Any]) -> tuple[int, int]:

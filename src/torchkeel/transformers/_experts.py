@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.native import UnsupportedError
 from ..grouped import grouped_mm
+from ..mixtures import combine, group_by, spread
 
 # The layer's own `_apply_gate` deals with `is_concatenated`.
 _KNOWN = ("has_gate", "has_bias", "has_post_expert_norm", "is_transposed", "is_concatenated")
@@ -50,10 +51,9 @@ def experts(
     An index past the last expert marks one that another process holds, and adds nothing.
     """
     _check_options(module)
-    count, width = module.num_experts, hidden_states.shape[1]
-    expert, order = top_k_index.flatten().sort(stable=True)
-    numbers = torch.arange(count, device=expert.device)
-    offs = torch.searchsorted(expert, numbers, right=True, out_int32=True)
+    count = module.num_experts
+    order, offs = group_by(top_k_index, count)
+    expert = top_k_index.flatten()[order]
 
     def project(rows: Tensor, name: str) -> Tensor:
         weights = getattr(module, name)
@@ -63,7 +63,7 @@ def experts(
         biases = torch.nn.functional.pad(getattr(module, f"{name}_bias"), (0, 0, 0, 1))
         return rows + biases[expert.clamp(max=count)].to(rows.dtype)
 
-    rows = hidden_states[order // top_k_index.shape[1]]
+    rows = spread(hidden_states, order, top_k_index)
     if getattr(module, "has_gate", True):
         rows = module._apply_gate(project(rows, "gate_up_proj"))
     else:
@@ -72,5 +72,4 @@ def experts(
     if getattr(module, "has_post_expert_norm", False):
         rows = module._apply_post_expert_norm(rows, expert.clamp(max=count - 1))
         rows = rows.masked_fill(expert[:, None] >= count, 0)
-    by_token = torch.empty_like(rows).index_copy_(0, order, rows).view(*top_k_index.shape, width)
-    return (by_token * top_k_weights[..., None]).sum(1).to(hidden_states.dtype)
+    return combine(rows, order, top_k_weights).to(hidden_states.dtype)

@@ -1,26 +1,40 @@
 """What a transformers mask says, in terms of windows and sequences instead of a square of flags."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from .._core.native import UnsupportedError
 
 NO_WINDOW = (-1, -1)
-_COMPUTES = "a model that computes with its mask, outside the attention interface"
 
 
-def refuse(what: str, kind: type[UnsupportedError] = UnsupportedError) -> UnsupportedError:
-    return kind(
+def refuse(what: str) -> UnsupportedError:
+    return UnsupportedError(
         f'torchkeel attention can\'t honour {what}. Use attn_implementation="eager" for it.'
     )
 
 
-class _NoTensorError(UnsupportedError, AttributeError):
-    """An AttributeError too, so that `hasattr` still answers."""
+class NeedsEveryPairError(Exception):
+    """No window or sequences say what this mask does. The dense one serves."""
+
+
+class Dense:
+    """The mask that eager attention would get, which is made only if something needs it."""
+
+    def __init__(self, make: Callable[[], Tensor]) -> None:
+        self._make = make
+        # Whether the model has computed with it, and so may have changed it.
+        self.is_in_use = False
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        return self._make()
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class Mask:
     chunks: Tensor | None = None  # True where a chunk does
     chunk_size: int = 0
     is_unmasked: bool = False  # whether the model was called without an attention_mask
+    dense: Dense | None = None  # None if the layer was given no mask
     # The tensors by which the last layer told its sequences, and what was made of them.
     told: "tuple[tuple[Tensor, ...], Mask | Packing | None] | None" = field(
         default=None, init=False, repr=False
@@ -63,7 +78,10 @@ class Mask:
     def dim(self) -> int:
         return self.ndim
 
-    def to(self, *args: Any, **options: Any) -> "Mask":
+    def to(self, *args: Any, **options: Any) -> "Mask | Tensor":
+        if any(isinstance(value, (torch.dtype, Tensor)) for value in (*args, *options.values())):
+            return self.as_tensor().to(*args, **options)
+
         def move(flags: Tensor | None) -> Tensor | None:
             return None if flags is None else flags.to(*args, **options).bool()
 
@@ -71,27 +89,34 @@ class Mask:
             self, real=move(self.real), sequences=move(self.sequences), chunks=move(self.chunks)
         )
 
-    def _used_as_a_tensor(self, *_: object, **__: object) -> NoReturn:
-        raise refuse(_COMPUTES)
+    def as_tensor(self) -> Tensor:
+        """For a model that computes with its mask."""
+        assert self.dense
+        self.dense.is_in_use = True
+        return self.dense.tensor
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _used_as_a_tensor
-    __truediv__ = __neg__ = __invert__ = __and__ = __rand__ = __or__ = __ror__ = _used_as_a_tensor
-    __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __setitem__ = _used_as_a_tensor
     __hash__ = object.__hash__
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, (int, float, Tensor)):  # a plain False would pass for an answer
-            raise refuse(_COMPUTES)
-        return self is other
+    def __eq__(self, other: object) -> Any:
+        return (
+            self.as_tensor() == other if isinstance(other, (int, float, Tensor)) else self is other
+        )
+
+    def __ne__(self, other: object) -> Any:
+        equal = self == other
+        return ~equal if isinstance(equal, Tensor) else not equal
 
     @classmethod
-    def __torch_function__(cls, *_: object, **__: object) -> NoReturn:
-        raise refuse(_COMPUTES)
+    def __torch_function__(
+        cls, function: Any, types: object, arguments: Any = (), options: Any = None
+    ) -> Any:
+        arguments, options = tree_map_only(Mask, Mask.as_tensor, (arguments, options or {}))
+        return function(*arguments, **options)
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Tensor, name):
             raise AttributeError(f"'Mask' object has no attribute {name!r}")
-        raise refuse(f"{_COMPUTES} (it reads `{name}`)", _NoTensorError)
+        return getattr(self.as_tensor(), name)
 
     @cached_property
     def starts(self) -> Tensor | None:
@@ -142,9 +167,7 @@ class Mask:
         q_rows, k_rows = (None if t.all() else t.flatten().nonzero()[:, 0] for t in (q_real, real))
         slides = any(0 < reach < self.keys - 1 for reach in self.window)
         if slides and k_rows is not None and ((k_rows.diff() > 1) & (k_sequence.diff() == 0)).any():
-            raise refuse(
-                "a sliding window across padding that lies between tokens; pad on the left"
-            )
+            raise NeedsEveryPairError("a sliding window across padding that lies between tokens")
         return Packing(q_starts, k_starts, q_rows, k_rows)
 
     @cached_property
@@ -158,3 +181,11 @@ class Mask:
             return None
         q_starts = torch.nn.functional.pad(after.sum(1).cumsum(0), (1, 0))
         return replace(self.packing, q_starts=q_starts, q_rows=after.flatten().nonzero()[:, 0])
+
+
+def _as_a_tensor_does(name: str) -> Callable[..., Any]:
+    return lambda mask, *others: getattr(mask.as_tensor(), name)(*others)
+
+
+for _name in "add radd sub rsub mul rmul truediv neg lt le gt ge getitem setitem".split():  # noqa: SIM905
+    setattr(Mask, f"__{_name}__", _as_a_tensor_does(f"__{_name}__"))

@@ -1,12 +1,14 @@
 """Reads the rule that transformers has composed for a mask, without trying it on every pair."""
 
+import importlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._mask import NO_WINDOW, Mask, refuse
+from ._mask import NO_WINDOW, Dense, Mask, NeedsEveryPairError
 
 
 class _Rule(NamedTuple):
@@ -55,7 +57,7 @@ def _window(rules: list[_Rule]) -> tuple[int, int]:
             lefts.append(values["sliding_window"])
             rights.append(values["sliding_window"])
         elif name not in _NOT_WINDOWS:
-            raise refuse(f"the mask rule {name}")
+            raise NeedsEveryPairError(f"the mask rule {name}")
     return min(lefts, default=-1), min(rights, default=-1)
 
 
@@ -67,19 +69,35 @@ def _changes(numbers: Tensor, batch: int) -> Tensor | None:
     return changes.expand(batch, -1) if changes.any() else None
 
 
-def make_mask(
+def make_mask(**given: Any) -> Mask | Tensor:
+    """Windows and sequences where they say it all, and otherwise eager attention's own mask."""
+    if isinstance(given.get("attention_mask"), Mask):  # generation makes it ahead of time
+        mask: Mask = given["attention_mask"]
+        return mask
+    eager = importlib.import_module("transformers.masking_utils").eager_mask
+    # A cache counts its tokens in a tensor, which moves on.
+    kept = {
+        name: v.clone() if name.endswith("offset") and isinstance(v, Tensor) else v
+        for name, v in given.items()
+    }
+    dense = Dense(lambda: eager(**{**kept, "allow_is_bidirectional_skip": False}))
+    try:
+        return replace(_read(**given), dense=dense)
+    except NeedsEveryPairError:
+        return dense.tensor
+
+
+def _read(
     batch_size: int,
     kv_length: int,
     mask_function: Callable[..., Any],
     q_length: int = 0,
     q_offset: int | Tensor = 0,
     kv_offset: int | Tensor = 0,
-    attention_mask: Tensor | Mask | None = None,
+    attention_mask: Tensor | None = None,
     cache_position: Tensor | None = None,
     **_: object,
 ) -> Mask:
-    if isinstance(attention_mask, Mask):  # generation with a static cache makes it ahead of time
-        return attention_mask
     if cache_position is not None:  # how earlier releases of transformers say where queries are
         q_length, q_offset = len(cache_position), cache_position[0]
     first, first_query = int(kv_offset), int(q_offset)
@@ -90,17 +108,19 @@ def make_mask(
     packed = [rule for rule in rules if rule.name == "packed_sequence_mask_function"]
     chunked = [rule for rule in rules if rule.name == "chunked_overlay"]
     if len(packed) > 1 or len(chunked) > 1:
-        raise refuse("two mask rules that both pack sequences, or both cut them into chunks")
+        raise NeedsEveryPairError(
+            "two mask rules that both pack sequences, or both cut them into chunks"
+        )
     # Only within a packed sequence are positions as far apart as places.
     if not packed and any(rule.positions is not None for rule in rules):
-        raise refuse("a mask rule over position_ids")
+        raise NeedsEveryPairError("a mask rule over position_ids")
 
     # A window aligns at the bottom right, so the last key must be the last query's own.
     is_aligned = window != NO_WINDOW or packed or chunked
     keys = first_query + q_length - first if is_aligned else kv_length
     sees_ahead = window[1] != 0
     if (is_aligned and not q_length <= keys <= kv_length) or (sees_ahead and keys != kv_length):
-        raise refuse("a mask whose queries are not the last of its keys")
+        raise NeedsEveryPairError("a mask whose queries are not the last of its keys")
 
     mask = Mask(batch_size, q_length, keys, kv_length, window, is_unmasked=attention_mask is None)
     for _name, values, _positions in packed:
@@ -113,7 +133,7 @@ def make_mask(
         mask.chunks = _changes((positions - padding) // mask.chunk_size, batch_size)
     if attention_mask is not None:
         if attention_mask.dim() != 2:
-            raise refuse(f"an attention_mask of shape {list(attention_mask.shape)}")
+            raise NeedsEveryPairError(f"an attention_mask of shape {list(attention_mask.shape)}")
         real = attention_mask.bool()
         if first or real.shape[1] != keys:
             real = real[:, first : first + keys]

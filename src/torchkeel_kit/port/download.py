@@ -2,6 +2,7 @@
 
 import logging
 import re
+import ssl
 from pathlib import Path
 from typing import cast
 
@@ -25,10 +26,14 @@ def _finder() -> unearth.PackageFinder:
 
     main = given.get("UV_DEFAULT_INDEX") or index_config.index_url()
     how = package_index.how_to_reach(main or "")
+    trust = ssl.create_default_context(
+        cafile=how["verify"] if isinstance(how["verify"], str) else None
+    )
+    if how["cert"]:
+        trust.load_cert_chain(how["cert"])
     session = PyPIClient(
         trusted_hosts=listed("INSECURE_HOST"),
-        verify=how["verify"],
-        cert=how["cert"],
+        verify=trust,
         proxy=how["proxies"].get("https"),
         timeout=how["timeout"][1],
     )

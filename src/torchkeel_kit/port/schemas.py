@@ -39,6 +39,24 @@ _OPTIONS = {
 _BY_HAND = re.compile(
     r"(contiguous|is_floating_point|is_complex|item|size|stride|sym_\w+|_backward)\b|fill_\.Scalar"
 )
+# A Scalar can't cross the stable ABI, and going through Python takes microseconds. The commonest
+# operators first try a form without one, where that gives just the same.
+_SHORTCUTS = {
+    r"(eq|ne|lt|le|gt|ge|mul|div|remainder|fmod)_?\.Scalar\(": (
+        "if (auto t = keel::compat::as_operand(self, other)) return self.NAME(*t);"
+    ),
+    r"masked_fill_?\.Scalar\(": (
+        "if (auto t = keel::compat::as_tensor(value)) return self.NAME(mask, *t);"
+    ),
+    r"full\(": (
+        "if (options.has_dtype() && !options.requires_grad()) "
+        "return empty(size, options).fill_(fill_value);"
+    ),
+    r"full_like\(": (
+        "if (self.layout() == kStrided && !options.requires_grad()) "
+        "return empty_like(self, options, memory_format).fill_(fill_value);"
+    ),
+}
 _SCHEMA = re.compile(r"(\w+)(?:\.\w+)?\((.*)\) -> (.*)")
 _ARGUMENT = re.compile(r"(\w+)(\(.*?\))?(\??)(?:\[(\d*)\](\??))?(?: (\w+)(?:=(.*))?)?")
 
@@ -132,6 +150,9 @@ def _functions(entry: dict[str, Any], variable: str) -> Iterator[_Function]:
         result = together(["Tensor&"] * len(results))
         returned = [f"const_cast<Tensor&>({one.name})" for one in outs or arguments[:1]]
         body = f"{call}; return {result if outs[1:] else ''}({', '.join(returned)});"
+    for pattern, shortcut in _SHORTCUTS.items():
+        if re.match(pattern, entry["func"]):
+            body = f"{shortcut.replace('NAME', name)} {body}"
     if outs:
         rest = [one for one in parameters if one not in outs]
         yield _Function(f"{name}_out", [*outs, *rest], result, body)

@@ -7,6 +7,7 @@ import pickle
 import threading
 import warnings
 import weakref
+from functools import partial
 
 import numpy as np
 import sample
@@ -123,6 +124,11 @@ CASES = {
     },
     "arithmetic": lambda: C.arithmetic(X, X.flip(0) + 1),
     "integer arithmetic": lambda: C.arithmetic(matrix(torch.int32), tensor(2, dtype=torch.int32)),
+    **{
+        f"numbers {dtype} {rank}": partial(C.with_numbers, matrix(dtype)[(1, 2)[rank:]])
+        for dtype in (torch.uint8, torch.int32, torch.half, torch.bfloat16, torch.float32)
+        for rank in (0, 2)
+    },
     "factories": lambda: C.factories(X),
     "operators": lambda: C.operators(X),
     "operators' gradients": lambda: with_gradients(

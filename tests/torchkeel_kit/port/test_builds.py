@@ -134,7 +134,7 @@ def test_a_cuda_port_suits_both_majors_and_every_gpu_asked_for(for_cuda):
     (audit,) = json.loads(sh(f"{KEEL} audit --json {for_cuda}", for_cuda.parent))["artifacts"]
     (library,) = audit["libraries"]
     assert audit["findings"] == []
-    assert library["gpu_targets"] == ["compute_90", "sm_80", "sm_90"]
+    assert library["gpu_targets"] == ["sm_80", "sm_90", "compute_90"]
     assert not any(
         "cublas" in name or "cudart" in name
         for name in reader.read(for_cuda).libraries[0].elf.needed

@@ -1,5 +1,7 @@
 """What a call of attention needs before it reaches an operator: types, a seed, and padding."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 from ..._core import kernels, modes
 from ..._core.native import UnsupportedError
-from .operators import APPEND, DECODE, FORWARD
+from . import onnx, sharded
+from .operators import APPEND, BACKWARD, DECODE, FORWARD
 
 # The operators' arguments from softmax_scale on, which change a score or hide it.
 Scoring = tuple[Any, ...]
@@ -30,6 +33,9 @@ def attend(
 ) -> tuple[Tensor, Tensor]:
     """`layout` is cu_seqlens_q, cu_seqlens_k and block_table. `more` starts with the mask."""
     _check_whole()
+    if type(q) is not Tensor and (elsewhere := _other_route(q)):
+        call = FORWARD.named((q, k, v, *layout, slopes, None, dropout, *scoring, *more))
+        return elsewhere(call, _attend_named)
     if modes.autocasts(q):
         q, k, v = modes.autocast_inputs(q, k, v)
         more = more and _autocast_bias(q, *more)
@@ -44,6 +50,38 @@ def attend(
     padded = (functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
     out, lse = FORWARD(*padded, *layout, slopes, seed, dropout, scale, *others, *more)
     return out[..., :-padding].clone(), lse
+
+
+def _other_route(q: Tensor) -> Callable[..., tuple[Tensor, Tensor]] | None:
+    if type(q).__name__ == "DTensor":
+        return sharded.attend
+    return onnx.attend if onnx.is_exporting() else None
+
+
+def _attend_named(call: Any) -> tuple[Tensor, Tensor]:
+    scoring, more = tuple(call[9:13]), tuple(call[13:])
+    return attend(*call[:3], call[3:6], call.alibi_slopes, call.dropout_p, scoring, more)  # type: ignore[call-arg]
+
+
+def forward_of_a_part(
+    inputs: tuple[Any, ...], dropout: float, scoring: Scoring, more: tuple[Any, ...] = ()
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """For callers that merge parts. `inputs` go up to the slopes. It also gives the seed."""
+    seed = _seed(inputs[0]) if dropout > 0 else None
+    with torch.no_grad():
+        return *FORWARD(*inputs, seed, dropout, *scoring, *more), seed
+
+
+def backward_of_a_part(
+    of_out: Tensor, out: Tensor, lse: Tensor, arguments: tuple[Any, ...]
+) -> tuple[Tensor, ...]:
+    """The part's share of the gradients, given the output and the log-sum-exp over all parts."""
+    with torch.no_grad():
+        lse = lse.to(torch.promote_types(out.dtype, torch.float32)).contiguous()
+        # A softmax is a peak and a sum in base 2. A query that sees no key has no peak.
+        peaks = torch.zeros_like(lse).masked_fill(lse.isinf(), -torch.inf)
+        softmax = torch.stack([peaks, (lse * math.log2(math.e)).masked_fill(lse.isinf(), 0)], -1)
+        return BACKWARD(of_out, None, out, lse, softmax, *FORWARD.named(arguments), False)[:3]
 
 
 def with_cache(

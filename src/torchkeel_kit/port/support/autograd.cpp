@@ -12,8 +12,14 @@ T& unwrap(py::handle capsule) {
   return *static_cast<T*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
 }
 
+std::vector<py::object> as_objects(const std::vector<at::Tensor>& tensors) {
+  std::vector<py::object> objects;
+  for (const at::Tensor& tensor : tensors) objects.push_back(to_python(tensor));
+  return objects;
+}
+
 py::object as_tuple(const std::vector<at::Tensor>& tensors) {
-  return py::tuple(to_python(tensors));
+  return compat::make_tuple(as_objects(tensors));
 }
 
 // None is an undefined tensor.
@@ -38,17 +44,17 @@ struct Differentiation::Node {
   Context context;
   Tensors (*backward)(Context*, Tensors);
   std::vector<bool> is_tensor;
-  std::string name;
+  const std::type_info& function;
 
   py::object differentiate(py::handle gradients) {
     Tensors found = backward(&context, as_tensors(gradients));
     while (found.size() > is_tensor.size() && !found.back().defined()) found.pop_back();
-    TORCH_CHECK(found.size() == is_tensor.size(), "function ", name,
+    TORCH_CHECK(found.size() == is_tensor.size(), "function ", demangled(function),
                 " returned an incorrect number of gradients (expected ", is_tensor.size(), ", got ",
                 found.size(), ")");
     Tensors kept(1);  // For the capsule.
     for (size_t i = 0; i < found.size(); ++i) {
-      TORCH_CHECK(is_tensor[i] || !found[i].defined(), "function ", name,
+      TORCH_CHECK(is_tensor[i] || !found[i].defined(), "function ", demangled(function),
                   " returned a gradient different that is defined at position ", i + 1,
                   ", but the corresponding forward input was not a Variable");
       if (is_tensor[i]) kept.push_back(found[i]);
@@ -58,7 +64,7 @@ struct Differentiation::Node {
 };
 
 py::object Differentiation::record(py::handle python) {
-  auto* node = new Node{{}, backward, is_tensor, demangled(function)};
+  auto* node = new Node{{}, backward, is_tensor, function};
   {
     Gil gil;
     python.attr("keel") =
@@ -68,16 +74,15 @@ py::object Differentiation::record(py::handle python) {
   context.python_ = python;
   const Tensors outputs = forward(&context);
   // Python keeps them from here on. An output that stayed would keep its own graph alive.
-  auto hand_over = [&](const char* method, Tensors& tensors) {
-    if (!tensors.empty()) {
-      py::detail::call(python.attr(method).ptr(),
-                       as_tuple(std::exchange(tensors, {})).cast<std::vector<py::object>>());
-    }
+  Gil gil;
+  auto hand_over = [&](PyObject* method, Tensors& tensors) {
+    if (tensors.empty()) return;
+    py::detail::call(attribute(python, method), as_objects(std::exchange(tensors, {})));
   };
-  hand_over("save_for_backward", context.saved_);
-  hand_over("mark_dirty", context.dirty_);
-  hand_over("mark_non_differentiable", context.constant_);
-  python.attr("set_materialize_grads")(context.materialize_);
+  hand_over(KEEL_NAME("save_for_backward"), context.saved_);
+  hand_over(KEEL_NAME("mark_dirty"), context.dirty_);
+  hand_over(KEEL_NAME("mark_non_differentiable"), context.constant_);
+  if (!context.materialize_) python.attr("set_materialize_grads")(false);
   return as_tuple(outputs);
 }
 

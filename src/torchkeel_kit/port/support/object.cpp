@@ -98,7 +98,12 @@ object detail::call_back(handle function, c10::ArrayRef<object> positional, hand
   return call(function, positional, keywords);
 }
 
-bool detail::is_builtin(const char* type, handle value) { return isinstance(value, builtin(type)); }
+bool detail::is_builtin(const char* type, handle value) {
+  Gil gil;
+  // The usual case, which needs no look-up.
+  if (PyTuple_Check(value.ptr())) return type == std::string_view("tuple");
+  return isinstance(value, builtin(type));
+}
 
 object detail::coerce(const char* type, handle value) {
   return is_builtin(type, value) ? object(value) : call(builtin(type), {object(value)});

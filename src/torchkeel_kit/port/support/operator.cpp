@@ -21,6 +21,18 @@ BelowPython::~BelowPython() {
                                         Py_None, nullptr));
 }
 
+std::optional<at::Tensor> as_tensor(const c10::Scalar& number) {
+  AtenTensorHandle made;
+  if (number.isIntegral()) {
+    KEEL_SHIM(aoti_torch_scalar_to_tensor_int64, number.toLong(), &made);
+  } else if (number.isFloatingPoint()) {
+    KEEL_SHIM(aoti_torch_scalar_to_tensor_float64, number.toDouble(), &made);
+  } else {
+    return {};
+  }
+  return at::Tensor::adopt(made);
+}
+
 py::object find_operator(const std::string& name, const std::string& overload) {
   const size_t colons = name.find("::");
   return py::detail::of_torch(str("ops.", name.substr(0, colons), ".", name.substr(colons + 2), ".",

@@ -69,6 +69,17 @@ Tensors arithmetic(Tensor a, Tensor b) {
           c};
 }
 
+Tensors with_numbers(Tensor a) {
+  return {a * 3,
+          a * 0.1,
+          a / 3,
+          a == 2,
+          a < 2.5,
+          a.remainder(-2),
+          a.masked_fill(a > 0, 1.5),
+          a.clone().mul_(300)};
+}
+
 Tensors factories(const Tensor& like) {
   const auto options = torch::TensorOptions().dtype(torch::kInt16).device(torch::kCPU);
   return {torch::zeros({2, 1}),
@@ -189,6 +200,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("indexing", indexing).def("describe", describe).def("fail", fail).def("count", count);
   m.def("in_threads", in_threads, py::call_guard<py::gil_scoped_release>());
   m.def("in_threads_with_gil", in_threads);
+  m.def("with_numbers", with_numbers);
   m.def("borrowed", borrowed).def("freed", [] { return freed; });
   m.def("same", [](Tensor x) { return x; }).def("undefined", [] { return Tensor(); });
   m.def("double_in_place", [](Tensor& x) {

@@ -76,6 +76,17 @@ class Operator {
   std::atomic<const Found*> found_{nullptr};
 };
 
+// A number as a tensor of no dimensions, unless it is a bool or complex.
+std::optional<at::Tensor> as_tensor(const c10::Scalar& number);
+
+// The same, only where it would not change the type of its result with `other`.
+inline std::optional<at::Tensor> as_operand(const at::Tensor& other, const c10::Scalar& number) {
+  const bool keeps = other.is_floating_point() ||
+                     (number.isIntegral() && c10::isIntegralType(other.scalar_type()));
+  return keeps && other.dim() > 0 && other.layout() == c10::kStrided ? as_tensor(number)
+                                                                     : std::nullopt;
+}
+
 inline at::Tensor with_options(at::Tensor made, const c10::TensorOptions& options) {
   if (options.requires_grad()) made.requires_grad_(true);
   return made;

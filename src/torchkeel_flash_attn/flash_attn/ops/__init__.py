@@ -1,0 +1,1 @@
+"""Of these, torchkeel has only the rotary embedding."""

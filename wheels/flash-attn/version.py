@@ -1,0 +1,1 @@
+../../src/torchkeel/_version.py
