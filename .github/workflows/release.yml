@@ -13,7 +13,7 @@ jobs:
     uses: ./.github/workflows/keel.yml
     with:
       kit: ./wheels/kit
-      backends: '["cpu", "cuda", "rocm", "xpu"]'
+      backends: '["cpu", "cuda", "rocm", "xpu", "python"]'
       formats: wheel sdist conda
       torch: all
       site-branch: gh-pages

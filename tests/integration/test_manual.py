@@ -17,3 +17,13 @@ def test_the_examples_of_masks():
         assert names["out"].isfinite().all()
     assert names["table"].grad.any()
     assert names["sinks"].grad.all()
+
+
+@pytest.mark.parametrize("page", ["existing", "grouped"])
+def test_other_examples(page):
+    names = {}
+    for example in re.findall(
+        r"```python\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.DOTALL
+    ):
+        exec(example, names)
+    assert names["out"].isfinite().all()

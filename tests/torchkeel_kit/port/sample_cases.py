@@ -218,7 +218,7 @@ CASES = {
     "subclass": lambda: (C.area_of(Sub()), Sub().own),
     "wrong class": lambda: C.area_of(C.Point(1)),
     "schemas": lambda: [
-        (op.default._schema, op.default.tags)
+        (op.default._schema, [tag.name for tag in op.default.tags])
         for op in (ops.power, ops.triple, ops.fill, ops.fill_inferred, ops.mixed, ops.doubled)
     ],
     "mixed": lambda: (
