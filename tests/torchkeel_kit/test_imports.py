@@ -22,6 +22,7 @@ PROGRAMS = {"build/hooks.py": "hooks", "releases/__main__.py": "record"}
 USES = {
     "__main__": {"cli"},
     "build": {"audit"},
+    "develop": {"audit", "build"},
     "index": {"audit", "matrix"},
     "port": {"audit", "build"},
     "hooks": {"audit", "build", "cli"},

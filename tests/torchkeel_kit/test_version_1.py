@@ -19,6 +19,7 @@ from .audit.running import keel
 from .index.sites import (
     DIST,
     SITE,
+    change,
     channel,
     contents,
     index,
@@ -83,6 +84,16 @@ def test_its_releases_are_guarded_and_can_be_withdrawn():
     refused("with other bytes")
     assert (remove("ext==1.0", "tool==1.0").status, pages.grid(SITE)) == (0, {})
     assert [*SITE.rglob("ext*"), *SITE.rglob("tool*")] == []
+
+
+def test_it_is_verified_as_it_is_and_its_releases_can_be_yanked():
+    before = contents()
+    assert (change("--verify").status, contents()) == (0, before)
+    assert (change("--yank", "ext==1.0").status, pages.commands(SITE, "ext")) == (0, {})
+    assert (resolved("ext"), resolved("ext==1.0"), change("--verify").status) == ("", "ext==1.0", 0)
+    assert (change("--unyank", "ext==1.0").status, resolved("ext")) == (0, "ext==1.0")
+    after = contents()
+    assert all(after[name] == before[name] for name in before if "-1.0" in name)
 
 
 def test_the_dead_links_of_a_withdrawal_by_hand_go():

@@ -11,13 +11,22 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
 
 from .. import reports
 from ..artifacts import metadata
 from ..errors import InputError
+from ..matrix.results import Status
+from ..terminal import plain
 
 SCHEMA = 2
 FILE = "catalogue.json"
+# What reading a damaged JSON file raises.
+DAMAGE = (msgspec.MsgspecError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
+
+Word = Literal["yes", "no", "other", "unknown", "undeclared"]
+_Minor = Annotated[str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+$")]
 
 
 @dataclass(frozen=True)
@@ -26,13 +35,13 @@ class Run:
 
     source: str
     # A minor release. None for an artifact that has nothing to do with torch.
-    release: str | None
+    release: _Minor | None
     torch: str | None
     python: str | None
     # Those that the tests ran on.
     devices: list[str]
     absent_devices: list[str]
-    status: str
+    status: Status
 
     @property
     def setting(self) -> object:
@@ -43,11 +52,11 @@ class Run:
 @dataclass
 class Entry:
     # From the site's top.
-    path: Annotated[str, msgspec.Meta(pattern=r"^(files|conda/[\w-]+)/[^/]+$")]
+    path: Annotated[str, msgspec.Meta(pattern=r"^(files|conda/[\w-]+)/[^./\0][^/\0]*$")]
     format: Literal["wheel", "sdist", "conda"]
-    name: str
+    name: Annotated[str, msgspec.Meta(pattern=r"^[^./\0][^/\0]*$")]
     version: str
-    sha256: str
+    sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
     size: int
     # When it was first published, as `timestamp` writes it.
     uploaded: str = ""
@@ -58,10 +67,18 @@ class Entry:
     extras: list[str] = field(default_factory=list)
     metadata_sha256: str = ""
     gpu_targets: list[str] = field(default_factory=list)
-    # By minor release, the audit's "yes", "no", "other", "unknown" or "undeclared", and its reason.
-    audit: dict[str, list[str]] = field(default_factory=dict)
+    # By minor release, the audit's word and its reason.
+    audit: dict[_Minor, tuple[Word, str]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    # Why it was yanked, which may be "". None if it is not.
+    yanked: str | None = None
+
+    def __post_init__(self) -> None:
+        for line in self.requires:
+            Requirement(line)
+        if self.format == "wheel":
+            parse_wheel_filename(self.file)
 
     @property
     def file(self) -> str:
@@ -117,15 +134,16 @@ def load(site: Path) -> Catalogue:
         return Catalogue(files=[])
     try:
         stored = json.loads(path.read_text("utf-8-sig"))
-        if stored["schema"] not in (1, SCHEMA):
+        if msgspec.convert(stored["schema"], Annotated[int, msgspec.Meta(ge=1)]) > SCHEMA:
             raise InputError(
                 f"{path} has format version {stored['schema']}, and this keel reads up to "
                 f"{SCHEMA}. Install a later torchkeel-kit, from where you got this one."
             )
         catalogue = msgspec.convert(stored, Catalogue)
-    except (msgspec.MsgspecError, ValueError, TypeError, KeyError) as error:
+    except DAMAGE as error:
+        cause = plain(f"it has no {error}" if isinstance(error, KeyError) else str(error))
         raise InputError(
-            f"{path} is damaged ({error}). Restore it, or index every release into a new folder."
+            f"{path} is damaged ({cause}). Restore it, or index every release into a new folder."
         ) from error
     if catalogue.schema == 1:
         _from_version_1(catalogue, site)

@@ -11,7 +11,7 @@ from ..errors import InputError, KeelError
 from ..matrix import report
 from ..matrix.results import Status
 from ..terminal import plain
-from . import withdrawal
+from . import selection
 from .catalogue import Entry, Run
 
 LARGEST_REPORT = 256 << 20
@@ -69,12 +69,12 @@ def _run(cell: dict[str, Any]) -> Run:
         **{key: cell[key] and str(cell[key]) for key in ("release", "torch", "python")},
         devices=[str(step["subject"]) for step in cell["steps"] if step["kind"] == "test"],
         absent_devices=list(map(str, cell["absent_devices"])),
-        status=cell["status"],
+        status=Status(cell["status"]),
     )
 
 
 def refuse_failed(new: Sequence[Entry], evidence: Evidence, allowed: Iterable[str]) -> None:
-    excused = {entry.path for word in allowed for entry in withdrawal.named(word, new)}
+    excused = {entry.path for word in allowed for entry in selection.named(word, new)}
     unfinished = [f"{marker} says that the matrix didn't succeed" for marker in evidence.markers]
     lines: list[str] = []
     options: dict[str, None] = {}

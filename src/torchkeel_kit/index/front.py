@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from .. import releases
 from ..matrix.results import Status
-from . import installing
+from . import identity, installing
 from .catalogue import Catalogue, Entry, Run, by_project
 from .pages import render
+from .supply import Supply
 
 _NO_URL = "SITE_URL"
 
@@ -42,22 +43,22 @@ _MARKS = {
 class _Project:
     name: str
     summary: str
-    commands: list[tuple[str, str]]
+    instructions: installing.Instructions
     # The grid's columns. Empty if it has nothing to do with torch.
     minors: list[str]
     entries: list[Entry]
 
 
-def page(catalogue: Catalogue) -> str:
+def page(catalogue: Catalogue, supply: Supply) -> str:
     entries, projects = catalogue.files, []
     known = {*(m for e in entries for m in e.audit), *(r.release for e in entries for r in e.runs)}
     minors = sorted(filter(None, known), key=releases.order)
     site = by_project(sorted(entries, key=_age, reverse=True))
     for name, own in site.items():
         summary = next((entry.summary for entry in own if entry.summary), "")
-        commands = installing.commands(name, site, catalogue.url or _NO_URL)
+        offer = installing.instructions(name, supply, catalogue.url or _NO_URL)
         beside_torch = any(entry.audit or any(run.release for run in entry.runs) for entry in own)
-        projects.append(_Project(name, summary, commands, minors if beside_torch else [], own))
+        projects.append(_Project(name, summary, offer, minors if beside_torch else [], own))
     return render(
         "front.html",
         title=catalogue.title,
@@ -69,20 +70,16 @@ def page(catalogue: Catalogue) -> str:
 
 
 def _age(entry: Entry) -> tuple[Version, bool, bool]:
-    try:
-        version = Version(entry.version)
-    except InvalidVersion:  # conda allows more
-        version = Version("0")
-    return version, entry.format == "wheel", entry.format == "conda"
+    return identity.age(entry), entry.format == "wheel", entry.format == "conda"
 
 
 def _cell(entry: Entry, minor: str | None) -> tuple[_Mark, str]:
     """A run outranks the audit, and a failed run outranks any other."""
     runs = [run for run in entry.runs if run.release == minor]
     if not runs:
-        kind, reason = entry.audit.get(minor or "", ["undeclared", ""])
+        kind, reason = entry.audit.get(minor or "", ("undeclared", ""))
         return _MARKS[kind], reason
-    statuses = {Status(run.status) for run in runs}
+    statuses = {run.status for run in runs}
     detail = "\n".join(map(_describe, runs))
     if any(status.is_fault for status in statuses):
         return _MARKS["failed"], detail
@@ -94,4 +91,4 @@ def _cell(entry: Entry, minor: str | None) -> tuple[_Mark, str]:
 def _describe(run: Run) -> str:
     torch = f"torch {run.torch} from {run.source}, " if run.torch else ""
     tested = f", tests on {', '.join(run.devices)}" if run.devices else ""
-    return f"{torch}Python {run.python}{tested}: {run.status}"
+    return f"{torch}Python {run.python}{tested}: {run.status.value}"

@@ -21,6 +21,18 @@ def _same_version(one: str, other: str) -> bool:
         return first == second
 
 
+def age(entry: Entry) -> Version:
+    try:
+        return Version(entry.version)
+    except InvalidVersion:  # conda allows more
+        return Version("0")
+
+
+def preference(entry: Entry) -> tuple[bool, Version]:
+    """Installers take the greatest. Unlike conda, pip and uv put a pre-release last."""
+    return entry.format == "conda" or not age(entry).is_prerelease, age(entry)
+
+
 def is_of(entry: Entry, name: str, version: str) -> bool:
     same_name = canonicalize_name(entry.name) == canonicalize_name(name)
     return same_name and _same_version(entry.version, version)

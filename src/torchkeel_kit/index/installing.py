@@ -1,74 +1,82 @@
-"""The commands that install a project from the site."""
+"""The commands that install a project from the site, and only those that it can serve."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from ..artifacts import declared
 from .catalogue import Entry
-
-# By project, its entries, newest first.
-Projects = Mapping[str, Sequence[Entry]]
+from .supply import LackingError, Supply
 
 
-def commands(name: str, site: Projects, url: str) -> list[tuple[str, str]]:
-    """Each with a label."""
-    found = []
-    if wheel := next((entry for entry in site[name] if entry.format == "wheel"), None):
-        index = f"{url}/simple"
-        found += [_pip(wheel, extra, site, index) for extra in ("", *wheel.extras)]
-        found.append(("uv", shlex.join(["uv", "pip", "install", "--index", index, name])))
-    if any(entry.format == "conda" for entry in site[name]):
-        channel = f"{url}/conda"
+@dataclass
+class Instructions:
+    # Each with a label.
+    commands: list[tuple[str, str]] = field(default_factory=list)
+    # Why a command is left out.
+    gaps: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    entry: Entry
+    # What to ask an installer for.
+    request: str
+    from_elsewhere: set[str]
+
+
+def instructions(name: str, supply: Supply, url: str) -> Instructions:
+    found, index, channel = Instructions(), f"{url}/simple", f"{url}/conda"
+
+    def choose(kind: str, extra: str = "") -> _Choice | None:
+        try:
+            return _choose(name, kind, extra, supply)
+        except LackingError as error:
+            what = f"extra {extra}" if extra else {"conda": "conda package"}.get(kind, kind)
+            found.gaps.append(f"Its {what} needs {error}, which this site doesn't offer.")
+            return None
+
+    if wheel := choose("wheel"):
+        found.commands.append(_pip(wheel, "", supply, index))
+        for extra in wheel.entry.extras:
+            if choice := choose("wheel", extra):
+                found.commands.append(_pip(choice, extra, supply, index))
+        uv = ["uv", "pip", "install", "--index", index, wheel.request]
+        found.commands.append(("uv", shlex.join(uv)))
+    if package := choose("conda"):
         channels = ["--override-channels", "-c", channel, "-c", "conda-forge"]
         prepend = shlex.join(["pixi", "workspace", "channel", "add", "--prepend", channel])
-        found += [
-            ("conda", shlex.join(["conda", "install", *channels, name])),
-            ("pixi", f"{prepend} && pixi add {shlex.quote(name)}"),
+        found.commands += [
+            ("conda", shlex.join(["conda", "install", *channels, package.request])),
+            ("pixi", f"{prepend} && pixi add {shlex.quote(package.request)}"),
         ]
     return found
 
 
-def _pip(wheel: Entry, extra: str, site: Projects, index: str) -> tuple[str, str]:
+def _choose(name: str, kind: str, extra: str, supply: Supply) -> _Choice | None:
+    """The best release that the site can serve whole. It is named if an installer would pass it."""
+    rivals = supply.candidates(name, *(("wheel", "sdist") if kind == "wheel" else (kind,)))
+    errors = []
+    for entry in rivals:
+        if entry.format == kind and extra in ("", *entry.extras):
+            pin = "" if entry.version == rivals[0].version else f"=={entry.version}"
+            request = f"{name}{extra and f'[{extra}]'}{pin}"
+            try:
+                return _Choice(entry, request, supply.from_elsewhere(entry, extra))
+            except LackingError as error:
+                errors.append(error)
+    if errors:
+        raise errors[0]
+    return None
+
+
+def _pip(choice: _Choice, extra: str, supply: Supply, index: str) -> tuple[str, str]:
     """With two indexes, pip takes a name from whichever has it, even if that is a stranger's.
 
     So it gets what the site lacks first, and is then shown the site alone.
     """
-    label = f"pip, with {extra}" if extra else "pip"
-    first = _from_elsewhere(wheel, extra, site)
-    related = (*site[wheel.name], *site.get(f"{wheel.name}-{extra}", ()))
+    label, first = f"pip, with {extra}" if extra else "pip", choice.from_elsewhere
+    related = (choice.entry, *supply.candidates(f"{choice.entry.name}-{extra}", "wheel"))
     if any(word == "other" for entry in related for word, _ in entry.audit.values()):
         label += ", beside a torch built for that GPU"
         first -= {"torch"}  # PyPI's would be the wrong one.
-    steps = [sorted(first), ["--index-url", index, wheel.name + (extra and f"[{extra}]")]]
+    steps = [sorted(first), ["--index-url", index, choice.request]]
     return label, " && ".join(shlex.join(["pip", "install", *step]) for step in steps if step)
-
-
-def _from_elsewhere(wheel: Entry, extra: str, site: Projects) -> set[str]:
-    """What it needs that the site lacks, directly or through other wheels of the site."""
-    found, users, seen = set(), [(wheel, extra)], {(wheel.name, extra)}
-    for user, wanted in users:  # It grows as we go.
-        for needed in map(Requirement, user.requires):
-            if not declared.applies(needed, wanted):
-                continue
-            name = canonicalize_name(needed.name)
-            if wheels := [entry for entry in site.get(name, ()) if entry.format == "wheel"]:
-                chosen = next((w for w in wheels if w.version in needed.specifier), wheels[0])
-                fresh = {(name, one) for one in ("", *needed.extras)} - seen
-                users += [(chosen, one) for _, one in fresh]
-                seen |= fresh
-            elif name == "torch":
-                found.add("torch")  # With no range, so that an installed one stays.
-            elif not _is_of_its_project(name, user, needed):
-                if "extra" in str(needed.marker):
-                    needed.marker = None
-                found.add(str(needed))
-    return found
-
-
-def _is_of_its_project(name: str, user: Entry, needed: Requirement) -> bool:
-    """Such as its backend or its base package, which may be a stranger's on another index."""
-    related = name.startswith(f"{user.name}-") or user.name.startswith(f"{name}-")
-    return related and any(spec.operator == "==" for spec in needed.specifier)

@@ -20,12 +20,12 @@ from ..errors import InputError
 from ..progress import say
 from ..terminal import plain
 from . import channel
-from .catalogue import Catalogue, Entry
+from .catalogue import Catalogue, Entry, Word
 from .integrity import Digests
 
 _SDIST = ".tar.gz"
 _SUFFIXES = (".whl", ".conda", ".tar.bz2", _SDIST)
-_VERDICTS = {True: "yes", False: "no", None: "unknown"}
+_VERDICTS: dict[bool | None, Word] = {True: "yes", False: "no", None: "unknown"}
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,9 @@ def _audit(entry: Entry, subject: Subject, waived: tuple[str, ...]) -> None:
     entry.gpu_targets = list(dict.fromkeys(targets))
     entry.errors = [f"{f.code}: {f.message}" for f in rules.apply(subject, waived) if f.fails]
     for minor, verdict in subject.verdicts.items() if subject.units else ():
-        word = "other" if verdict.outcome is Outcome.OTHER_BUILD else _VERDICTS[verdict.loads]
+        word = _VERDICTS[verdict.loads]
+        if verdict.outcome is Outcome.OTHER_BUILD:
+            word = "other"
         if word in ("yes", "other") and minor not in subject.declared_minors:
             word = "undeclared"
-        entry.audit[minor] = [word, verdict.reason or ""]
+        entry.audit[minor] = word, verdict.reason or ""

@@ -5,26 +5,23 @@ files that it points to, and what nothing points to any more is deleted last. No
 site is touched, so it may be a git checkout.
 """
 
-import os
-import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import filelock
 
 from .. import files
 from ..errors import InputError
 from ..masking import mask
 from ..progress import say
 from ..terminal import plain
-from . import catalogue, channel, front, identity, integrity, simple, withdrawal
+from . import catalogue, channel, front, identity, integrity, simple, withdrawal, yanking
 from .catalogue import Catalogue, Entry, Run
 from .intake import Offer
+from .staging import Staging, staged
+from .supply import Supply
 
-_STAGING = ".keel-staging"
 _PAGES = ("index.html", "simple/index.html", "simple/*/index.html", "conda/*/repodata.json")
 
 
@@ -32,68 +29,38 @@ _PAGES = ("index.html", "simple/index.html", "simple/*/index.html", "conda/*/rep
 class Change:
     offers: Sequence[Offer]
     runs: Sequence[tuple[str, Run]]
-    # As given to --remove.
+    # As given to --remove, --yank and --unyank.
     removals: Sequence[str]
+    yanks: Sequence[str]
+    unyanks: Sequence[str]
     # None keeps the site's own.
+    reason: str | None
     title: str | None
     url: str | None
-
-
-class _Staging:
-    def __init__(self, site: Path) -> None:
-        self.site, self.folder = site, site / _STAGING
-        # In the order in which they are to appear.
-        self._paths: list[str] = []
-
-    def place(self, path: str) -> Path:
-        self._paths.append(path)
-        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-        return self.folder / path
-
-    def write(self, path: str, data: bytes) -> None:
-        if not (self.site / path).is_file() or (self.site / path).read_bytes() != data:
-            files.write(self.place(path), data)
-
-    def commit(self) -> None:
-        for path in self._paths:
-            (self.site / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / path).replace(self.site / path)
-
-
-@contextmanager
-def _staging(site: Path) -> Iterator[_Staging]:
-    """Also keeps other runs out of the site."""
-    site.mkdir(parents=True, exist_ok=True)
-    # The folder itself is locked, so that the site holds no file for it.
-    staging, descriptor = _Staging(site), os.open(site, os.O_RDONLY)
-    try:
-        filelock.lock_descriptor(descriptor)
-        shutil.rmtree(staging.folder, ignore_errors=True)
-        try:
-            yield staging
-        finally:
-            shutil.rmtree(staging.folder, ignore_errors=True)
-    finally:
-        os.close(descriptor)
+    # Whether to make the channel's pages from the packages alone.
+    afresh: bool
 
 
 def apply(site: Path, change: Change, digests: integrity.Digests) -> None:
-    with _staging(site) as staging:
+    with staged(site) as staging:
         stored = catalogue.load(site)
         removed = withdrawal.withdraw(stored, change.removals)
         gone = {entry.sha256 for entry in stored.withdrawn}
         offers = [offer for offer in change.offers if offer.entry.sha256 not in gone]
         _check(site, stored, offers, digests)
         added = _add_files(staging, stored, offers)
+        yanked, unyanked = yanking.apply(stored, change.yanks, change.unyanks, change.reason)
         _add_runs(stored, change.runs)
         stored.title = stored.title if change.title is None else change.title
         stored.url = stored.url if change.url is None else change.url
-        records = {offer.entry.sha256: offer.record for offer in offers}
+        offered = {offer.entry.sha256: offer.record for offer in offers}
+        records = channel.records(site, stored.files, offered, afresh=change.afresh)
+        supply = Supply(stored, records)
         pages = {
             catalogue.FILE: catalogue.dump(stored),
             **channel.pages(site, stored.files, records),
             **simple.pages(stored.files),
-            "index.html": front.page(stored),
+            "index.html": front.page(stored, supply),
         }
         for path, text in pages.items():
             staging.write(path, text.encode())
@@ -109,9 +76,15 @@ def apply(site: Path, change: Change, digests: integrity.Digests) -> None:
         for entry in added:
             digests.note(site / entry.path, entry.sha256)
         digests.save()
-    for verb, entries in (("removed", removed), ("added", added)):
+    yanked += (entry for entry in added if entry.yanked is not None and entry not in yanked)
+    done = {"removed": removed, "added": added, "yanked": yanked, "unyanked": unyanked}
+    for verb, entries in done.items():
         for entry in entries:
             say(plain(f"{verb} {entry.path}"))
+    for verb, effect in (("yanked", "still brings in"), ("removed", "can't be installed without")):
+        users = yanking.pinned_by(done[verb], stored, supply)
+        for release in dict.fromkeys(entry.release for entry in users):
+            say(plain(f"warning: {release} {effect} what was {verb}. Consider --yank {release}"))
 
 
 def _check(
@@ -143,7 +116,7 @@ def _check(
             )
 
 
-def _add_files(staging: _Staging, stored: Catalogue, offers: Sequence[Offer]) -> list[Entry]:
+def _add_files(staging: Staging, stored: Catalogue, offers: Sequence[Offer]) -> list[Entry]:
     """Returns the entries that the site didn't have."""
     entries, added = {entry.path: entry for entry in stored.files}, []
     for offer in offers:
@@ -155,13 +128,18 @@ def _add_files(staging: _Staging, stored: Catalogue, offers: Sequence[Offer]) ->
         if offer.metadata:
             staging.write(f"{entry.path}.metadata", offer.metadata)
         if earlier := entries.get(entry.path):
-            entry.runs, entry.uploaded = earlier.runs, earlier.uploaded
+            entry.runs, entry.uploaded, entry.yanked = (
+                earlier.runs,
+                earlier.uploaded,
+                earlier.yanked,
+            )
         else:
             added.append(entry)
         entries[entry.path] = entry
     now = catalogue.timestamp(time.time())
     for entry in added:
         entry.uploaded = now
+    yanking.inherit(added, stored.files)
     stored.files = [entries[path] for path in sorted(entries)]
     return added
 

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -76,7 +77,12 @@ def sdist(version="1.0", name="ext", text=""):
 
 
 def remove(*words):
-    return keel("index", "--out", SITE, *(f"--remove={word}" for word in words))
+    return change(*(f"--remove={word}" for word in words))
+
+
+def change(*options):
+    """`keel index` with no folder to add."""
+    return keel("index", "--out", SITE, *options)
 
 
 def channel(subdir="linux-64"):
@@ -93,6 +99,13 @@ def refused(cause, *options, status=2):
     result = index(*options)
     assert (result.status, cause in result.err, contents()) == (status, True, before), result.err
     return result.err
+
+
+def flip(path):
+    """The size and the time of the last change stay."""
+    before, data = path.stat(), path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def resolved(requirement, *options):

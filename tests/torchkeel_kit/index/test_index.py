@@ -108,6 +108,7 @@ def test_pip_never_looks_for_the_sites_names_on_another_index():
     wheel(requires=["torch>=2.11", "numpy<3; python_version > '3.9'", "pywin32; os_name == 'nt'"])
     more = ["ext", "rich>=13", "tool-cuda==1.0; extra == 'all'", "tqdm; extra == 'all'"]
     wheel(name="tool", requires=more, extra="Provides-Extra: all")
+    wheel(name="tool-cuda")
     assert index("--url", "https://example.org/a/").status == 0
     first = """pip install 'numpy<3; python_version > "3.9"' 'rich>=13' torch"""
     own = "pip install --index-url https://example.org/a/simple"

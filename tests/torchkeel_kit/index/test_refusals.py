@@ -15,7 +15,7 @@ from shell import sh
 from torchkeel_kit import resources
 
 from ..audit import builders as make
-from .sites import DIST, SITE, channel, index, listed, package, refused, report, sdist, wheel
+from .sites import DIST, SITE, channel, flip, index, listed, package, refused, report, sdist, wheel
 
 OTHER = {"ext/other.py": ""}
 
@@ -126,13 +126,6 @@ def test_a_release_may_gain_builds_and_platforms():
     wheel(files=OTHER).rename(DIST / f"ext-1.0-1-{make.LINUX}.whl")
     wheel(tag="py3-none-manylinux_2_34_x86_64"), package(build="1", build_number=1), sdist()
     assert (index().status, len(listed()), len(channel())) == (0, 4, 3)
-
-
-def flip(path):
-    """The size and the time of the last change stay."""
-    before, data = path.stat(), path.read_bytes()
-    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 @pytest.mark.parametrize("pattern", ["*.whl", "*.metadata", "*.tar.gz", "*.conda"])
