@@ -4,22 +4,27 @@ on:
   push:
     tags: ["v*"]
 
-permissions:
-  contents: write
-  pages: write
+permissions: {}
 
 jobs:
   kernels:
+    permissions: &release
+      attestations: write
+      contents: write
+      id-token: write
+      pages: write
     uses: ./.github/workflows/keel.yml
     with:
       kit: ./wheels/kit
       backends: '["cpu", "cuda", "rocm", "xpu", "python"]'
       formats: wheel sdist conda
       torch: all
+      attest: true
       site-branch: gh-pages
 
   kit:
     needs: kernels
+    permissions: *release
     uses: ./.github/workflows/keel.yml
     with:
       kit: ./wheels/kit
@@ -27,4 +32,5 @@ jobs:
       name: kit
       backends: '["python"]'
       formats: wheel sdist conda
+      attest: true
       site-branch: gh-pages
