@@ -33,6 +33,11 @@ _LARGEST_TABLE = 64 << 20
 _MOST_ENTRIES = 1 << 16
 _WEAK = 2
 _PIE = 0x08000000
+_STATIC_TLS = 0x10
+_EXECUTABLE = 1
+_PAGE = 4096
+# Of x86-64: an address within the library, and a variable's fixed offset in each thread's storage.
+_RELATIVE, _THREAD_OFFSET = 8, 18
 
 
 class Import(NamedTuple):
@@ -51,18 +56,36 @@ class Elf:
     soname: str | None = None
     needed: tuple[str, ...] = ()
     search_path: tuple[str, ...] = ()
+    # DT_RPATH also serves the libraries that it needs. DT_RUNPATH doesn't.
+    search_path_is_inherited: bool = False
     imports: tuple[Import, ...] = ()
     exports: frozenset[str] = frozenset()
     versions_needed: dict[str, tuple[str, ...]] = field(default_factory=dict)
     versions_defined: tuple[str, ...] = ()
     # (name, start, end) in the file. Empty if the section headers were stripped.
     sections: tuple[tuple[str, int, int], ...] = ()
+    # A segment's address and its place in the file differ by a part of a page.
+    misaligned: bool = False
+    executable_stack: bool = False
+    # The rest is read for x86-64 alone. The bytes of thread-local storage that it needs set aside.
+    static_tls: int = 0
+    # Where in the file its constructors start, and where its GNU property notes start and end.
+    constructors: tuple[int, ...] = ()
+    properties: tuple[int, int] = (0, 0)
 
 
 def read(file: Window) -> Elf:
     """Raises DamagedError unless `file` is a whole ELF file."""
     try:
         return _Reader(file).read()
+    except ConstructError as error:
+        raise DamagedError(f"its ELF headers can't be parsed ({error})") from error
+
+
+def names(file: Window) -> bytes:
+    """Its table of symbols' and libraries' names. This takes far less time than `read`."""
+    try:
+        return _Reader(file).names()
     except ConstructError as error:
         raise DamagedError(f"its ELF headers can't be parsed ({error})") from error
 
@@ -112,18 +135,11 @@ class _Reader:
         elf.is_device_code = header.e_machine in _DEVICES
         if elf.is_device_code:
             return elf
-        self.segments = self._array(
-            self.structs.Elf_Phdr, header.e_phoff, header.e_phnum, "the program header table"
-        )
-        for segment in self.segments:
-            if segment.p_type == "PT_LOAD":
-                self.file.require(segment.p_offset, segment.p_filesz, "a segment")
+        table = self.names()
         elf.sections = tuple(self._sections())
-        dynamic = next((s for s in self.segments if s.p_type == "PT_DYNAMIC"), None)
-        if dynamic is None or not dynamic.p_filesz:
+        if not self.tags:
             return elf
-        self._read_tags(dynamic)
-        names = _Strings(self._table(self._at("DT_STRTAB"), self._one("DT_STRSZ"), "the names"))
+        names = _Strings(table)
 
         def strings(tag: str) -> list[str]:
             return [names[offset] for offset in self.tags.get(tag, [])]
@@ -137,6 +153,7 @@ class _Reader:
         elf.needed = tuple(dict.fromkeys(strings("DT_NEEDED")))
         paths = strings("DT_RUNPATH") or strings("DT_RPATH")
         elf.search_path = tuple(part for path in paths if path for part in path.split(":"))
+        elf.search_path_is_inherited = "DT_RUNPATH" not in self.tags
         needs = list(self._versions_needed(names))
         versions: dict[str, list[str]] = {}
         for _, library, version in needs:
@@ -144,7 +161,71 @@ class _Reader:
         elf.versions_needed = {library: tuple(found) for library, found in versions.items()}
         elf.versions_defined = tuple(self._versions_defined(names))
         self._read_symbols(elf, names, {index: library for index, library, _ in needs})
+        self._read_demands(elf)
         return elf
+
+    def names(self) -> bytes:
+        header = self.header
+        self.segments = self._array(
+            self.structs.Elf_Phdr, header.e_phoff, header.e_phnum, "the program header table"
+        )
+        for segment in self._of_type("PT_LOAD"):
+            self.file.require(segment.p_offset, segment.p_filesz, "a segment")
+        dynamic = next(self._of_type("PT_DYNAMIC"), None)
+        if dynamic is None or not dynamic.p_filesz:
+            return b""
+        self._read_tags(dynamic)
+        return self._table(self._at("DT_STRTAB"), self._one("DT_STRSZ"), "the names")
+
+    def _of_type(self, kind: str) -> Iterator[Any]:
+        return (segment for segment in self.segments if segment.p_type == kind)
+
+    def _read_demands(self, elf: Elf) -> None:
+        """What it asks of the loader, besides libraries and symbols."""
+        elf.misaligned = any((s.p_vaddr - s.p_offset) % _PAGE for s in self._of_type("PT_LOAD"))
+        stacks = [segment.p_flags & _EXECUTABLE for segment in self._of_type("PT_GNU_STACK")]
+        is_x86 = self.wide and elf.architecture == "x86_64"
+        # There, a library that doesn't say is taken to want one.
+        elf.executable_stack = any(stacks) if stacks else is_x86
+        if not is_x86:
+            return
+        size = max((segment.p_memsz for segment in self._of_type("PT_TLS")), default=0)
+        if size and self.tags.get("DT_FLAGS", [0])[0] & _STATIC_TLS and self._fixes_own_tls():
+            elf.static_tls = size
+        elf.constructors = tuple(filter(None, map(self._offset_of, self._constructors())))
+        for notes in self._of_type("PT_GNU_PROPERTY"):
+            elf.properties = notes.p_offset, notes.p_offset + notes.p_filesz
+
+    def _relocations(self) -> Iterator[tuple[int, int, int]]:
+        """The address, kind and addend of each, of 64-bit files. The symbol is above the kind."""
+        if "DT_RELA" in self.tags and self._one("DT_RELASZ"):
+            start, count = self._at("DT_RELA"), self._one("DT_RELASZ") // 24
+            for first in range(0, count, 1024):
+                size = 24 * min(1024, count - first)
+                part = self.file.read(start + 24 * first, size, "the relocations")
+                yield from struct.iter_unpack(f"{self.order}3Q", part)
+
+    def _fixes_own_tls(self) -> bool:
+        """The flag is also set by a use of another library's variable, which costs no room."""
+        for symbol in (i >> 32 for _, i, _ in self._relocations() if i & 0xFFFF == _THREAD_OFFSET):
+            at = self._at("DT_SYMTAB") + 24 * symbol + 6
+            if not symbol or self._words("H", at, 1, "a symbol")[0]:
+                return True
+        return False
+
+    def _constructors(self) -> list[int]:
+        """Their addresses, which are in the array itself or in the relocations that fill it."""
+        count = min(self.tags.get("DT_INIT_ARRAYSZ", [0])[0] // 8, _MOST_ENTRIES)
+        if not count:
+            return []
+        start = self._one("DT_INIT_ARRAY")
+        found = list(self._words("Q", self._at("DT_INIT_ARRAY"), count, "the constructors"))
+        for address, kind, addend in () if all(found) else self._relocations():
+            if kind == _RELATIVE and 0 <= address - start < 8 * count:
+                found[(address - start) // 8] = addend
+                if address - start == 8 * (count - 1):
+                    break
+        return found
 
     def _parse(self, layout: Any, offset: int, what: str) -> Any:
         return layout.parse(self.file.read(offset, layout.sizeof(), what))
@@ -192,11 +273,21 @@ class _Reader:
 
     def _at(self, tag: str) -> int:
         """The file offset of the address that `tag` holds."""
-        address = self._one(tag)
-        for segment in self.segments:
-            if segment.p_type == "PT_LOAD" and 0 <= address - segment.p_vaddr < segment.p_filesz:
+        if (offset := self._offset_of(self._one(tag))) is None:
+            raise DamagedError(f"{tag} points outside the file")
+        return offset
+
+    def _offset_of(self, address: int) -> int | None:
+        for segment in self._loaded:
+            if 0 <= address - segment.p_vaddr < segment.p_filesz:
                 return int(address - segment.p_vaddr + segment.p_offset)
-        raise DamagedError(f"{tag} points outside the file")
+        return None
+
+    @functools.cached_property
+    def _loaded(self) -> list[Any]:
+        if len(found := list(self._of_type("PT_LOAD"))) > 256:
+            raise DamagedError(f"it claims {len(found):,} segments")
+        return found
 
     def _chain(self, layout: Any, offset: int, link: str) -> Iterator[tuple[int, Any]]:
         """The entries of a linked list of version records, with their offsets."""

@@ -16,7 +16,8 @@ MOST_PAIRS = 500_000
 
 # The part of a path in which builds of one library differ: `cuda128`, `torch210`, `core7`, `cpu`.
 _VARIANT = re.compile(r"(?:cpu|cuda|cu|rocm|hip|xpu|torch|pt)?\d+(?:\.\d+)*|(?<=[_/-])cpu(?![a-z])")
-_NAMED_VARIANT = re.compile(r"(?<![a-z])(?:cuda|cu|rocm|xpu|torch|pt|cpython-)\d+")
+_NAMED_VARIANT = re.compile(r"(?<![a-z])(?:cuda|cu|rocm|xpu|sm|torch|pt|cpython)[-_]?\d[\d.]*")
+_TORCH_LABEL = re.compile(r"(?<![a-z])(?:(?:py)?torch|pt)[-_]?([12])[._]?(\d\d?)(?!\d)")
 _SITE_PACKAGES = re.compile(r"(?:lib/python[\d.]+t?/)?site-packages/(.+)")
 
 
@@ -26,6 +27,12 @@ def in_site_packages(artifact: Artifact, path: str) -> str | None:
         return None if re.match(r"[^/]+\.data/", path) else path
     found = _SITE_PACKAGES.fullmatch(path)
     return found[1] if found else None
+
+
+def torch_label(binary: Binary) -> str | None:
+    """The torch release that its path names, as `torch-2.10/` and `_pt210` do."""
+    found = _TORCH_LABEL.search(binary.path)
+    return f"{found[1]}.{found[2]}" if found else None
 
 
 def search_folders(binary: Binary) -> list[str]:
@@ -59,19 +66,23 @@ class Layout:
 
     def __init__(self, artifact: Artifact, beside: Sequence[Artifact] = ()) -> None:
         self.artifact = artifact
-        self._all = [library for owner in (artifact, *beside) for library in owner.libraries]
+        self.owners = {lib: owner for owner in (artifact, *beside) for lib in owner.libraries}
+        self._all = list(self.owners)
         self._by_path = {library.path: library for library in self._all}
         for owner in (artifact, *beside):
             # Installers make a text file of a wheel's link.
             for link, target in owner.links.items() if owner.format != "wheel" else ():
                 if target in self._by_path:
                     self._by_path[link] = self._by_path[target]
-        self._by_soname: dict[str, list[Binary]] = {}
+        # Under None are all, and under a torch release those that are built for it.
+        self._by_soname: dict[tuple[str, str | None], list[Binary]] = {}
         for library in sorted(self._all, key=lambda library: library.path):
             if library.elf.soname and library.name.startswith(library.elf.soname):
-                self._by_soname.setdefault(library.elf.soname, []).append(library)
+                for label in {None, torch_label(library)}:
+                    self._by_soname.setdefault((library.elf.soname, label), []).append(library)
         self.sibling = cache(self._sibling)
         self.closure = cache(self._closure)
+        self.reached = cache(self._reached)
         self.scope = cache(self._scope)
         self.needs_outside = cache(self._needs_outside)
 
@@ -103,18 +114,39 @@ class Layout:
         Without an RPATH to it, it serves only if its SONAME matches and the package loads it first.
         No package does that with a copy that wheel repair renamed.
         """
-        if sonames.TORCH.match(needed):
+        is_torchs = sonames.TORCH.match(needed)
+        if is_torchs and not sonames.RENAMED.search(needed):
             return None  # torch's own copy is loaded already.
-        for folder in search_folders(user):
-            if other := self._by_path.get(posixpath.normpath(f"{folder}/{needed}")):
-                return other if other is not user else None
+        if other := self.in_folders(search_folders(user), needed):
+            return other if other is not user else None
+        if is_torchs:
+            return None
         # Of sorted paths, a neighbour shares the longest beginning with the user's.
-        named = self._by_soname.get(needed, [])
+        alike = self._by_soname.get((needed, torch_label(user)))
+        named = alike or self._by_soname.get((needed, None), [])
         at = bisect.bisect_left(named, user.path, key=lambda other: other.path)
         around = [other for other in named[max(at - 1, 0) : at + 2] if other is not user]
         return max(
             around, key=lambda o: len(posixpath.commonprefix([o.path, user.path])), default=None
         )
+
+    def in_folders(self, folders: Sequence[str], name: str) -> Binary | None:
+        found = (self._by_path.get(posixpath.normpath(f"{folder}/{name}")) for folder in folders)
+        return next(filter(None, found), None)
+
+    def _reached(self, library: Binary) -> set[Binary]:
+        """`library`, and those of its closure that the loader finds unaided, breadth first."""
+        found = {library}
+        queue: list[tuple[Binary, list[str]]] = [(library, [])]
+        for user, inherited in queue:  # It grows as we go.
+            own, passes_on = search_folders(user), user.elf.search_path_is_inherited
+            folders = list(dict.fromkeys([*own, *inherited])) if passes_on else own
+            for name in user.elf.needed:
+                other = self.sibling(user, name)
+                if other and other not in found and self.in_folders(folders, name):
+                    found.add(other)
+                    queue.append((other, folders if passes_on else inherited))
+        return found
 
     def _closure(self, library: Binary) -> list[Binary]:
         """`library`, after the siblings that it needs, in an order in which they load."""

@@ -130,12 +130,8 @@ def _field(record: Any, key: str, default: Any, item: type | None = None) -> Any
     return value
 
 
-def of_conda(artifact: Artifact, texts: dict[str, bytes]) -> None:
-    if "info/index.json" not in texts:
-        raise DamagedError("it has no info/index.json")
-    index, paths, link = (
-        json.loads(texts.get(f"info/{name}.json", b"{}")) for name in ("index", "paths", "link")
-    )
+def of_conda_record(artifact: Artifact, index: Any) -> None:
+    """From a package's info/index.json, or from its record in an environment."""
     artifact.name, artifact.version = _field(index, "name", ""), _field(index, "version", "")
     if not (artifact.name and re.fullmatch(r"\w+([.+!]\w+)*", artifact.version, re.ASCII)):
         raise DamagedError("its info/index.json lacks a valid name or version")
@@ -143,8 +139,19 @@ def of_conda(artifact: Artifact, texts: dict[str, bytes]) -> None:
     artifact.subdir = _field(index, "subdir", "") or "noarch"
     _linux_only({artifact.subdir})
     artifact.noarch_python = index.get("noarch") == "python"
-    lines = _field(index, "depends", [], str)
-    artifact.dependencies = [_valid("dependency", line, declared.from_conda) for line in lines]
+    artifact.dependencies, artifact.constraints = (
+        [_valid("dependency", line, declared.from_conda) for line in _field(index, key, [], str)]
+        for key in ("depends", "constrains")
+    )
+
+
+def of_conda(artifact: Artifact, texts: dict[str, bytes]) -> None:
+    if "info/index.json" not in texts:
+        raise DamagedError("it has no info/index.json")
+    index, paths, link = (
+        json.loads(texts.get(f"info/{name}.json", b"{}")) for name in ("index", "paths", "link")
+    )
+    of_conda_record(artifact, index)
     entry_points = _field(_field(link, "noarch", {}), "entry_points", [], str)
     artifact.scripts = [line.partition("=")[0].strip() for line in entry_points]
     if type(index.get("build_number")) is not int or not _field(index, "build", ""):

@@ -1,6 +1,7 @@
 """An artifact as the audit and the matrix see it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -8,11 +9,12 @@ from typing import Any, Literal
 from packaging.tags import Tag
 
 from ..releases.symbols import is_python
-from . import gpu, sonames
+from . import gpu, sonames, x86
 from .declared import Dependency
 from .elf import Elf
 
 Format = Literal["wheel", "conda", "folder", "library"]
+CONDA_TORCH = ("pytorch", "libtorch", "pytorch-cpu", "pytorch-gpu")
 
 
 @dataclass(eq=False)
@@ -23,10 +25,20 @@ class Binary:
     path: str
     elf: Elf
     gpu_targets: tuple[str, ...]
+    code: x86.Code = field(default_factory=x86.Code)
 
     @property
     def name(self) -> str:
         return PurePosixPath(self.path).name
+
+    @property
+    def stem(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def is_module(self) -> bool:
+        """Whether Python's `import` can load it."""
+        return f"PyInit_{self.stem}" in self.elf.exports
 
     @property
     def uses_python(self) -> bool:
@@ -56,17 +68,29 @@ class Artifact:
     links: dict[str, str] = field(default_factory=dict)
     binaries: list[Binary] = field(default_factory=list)
     scripts: list[str] = field(default_factory=list)
+    # Each Python file, and a function that reads it.
+    sources: dict[str, Callable[[], bytes]] = field(default_factory=dict)
+    # Of an installed package: the folder that its paths start from.
+    root: Path | None = None
     # What keeps installers from installing it rightly, and the invalid fields that they pass over.
     defects: list[str] = field(default_factory=list)
     ignored_fields: list[str] = field(default_factory=list)
+    # It was not named by its path, but found in an environment or on an index.
+    by_name: bool = False
     # Of wheels.
     core_metadata: bytes = b""
     tags: frozenset[Tag] = frozenset()
     requires_python: str = ""
     # Of conda packages.
     conda_index: dict[str, Any] = field(default_factory=dict)
+    # Its `constrains`: ranges for packages that it doesn't bring in.
+    constraints: list[Dependency] = field(default_factory=list)
     subdir: str = ""
     noarch_python: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}=={self.version}" if self.by_name else str(self.path)
 
     @property
     def libraries(self) -> list[Binary]:
@@ -85,5 +109,6 @@ class Artifact:
     @property
     def torch_requirements(self) -> list[Dependency]:
         if self.format == "conda":
-            return self.requirements_on("pytorch", "libtorch", "pytorch-cpu", "pytorch-gpu")
+            lines = (*self.dependencies, *self.constraints)
+            return [line for line in lines if line.name in CONDA_TORCH]
         return self.requirements_on("torch")

@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import functools
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Generator
 from pathlib import Path
 from typing import IO
@@ -13,7 +15,7 @@ from .. import files
 from ..errors import InputError
 from ..masking import mask
 from ..terminal import plain
-from . import archives, elf, gpu, layout, metadata
+from . import archives, elf, gpu, layout, metadata, x86
 from .archives import Member, RefusedError
 from .model import Artifact, Binary, Format
 from .window import CHUNK, DamagedError, Window
@@ -21,7 +23,9 @@ from .window import CHUNK, DamagedError, Window
 MOST_METADATA = 64 << 20
 # torch's own wheel has about 50.
 MOST_BINARIES = 10_000
-_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+# Python files are kept, compressed, up to these sizes: of one, and of all. The rest go unread.
+LARGEST_SOURCE, _MOST_SOURCE = 1 << 20, 128 << 20
+LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 _FOREIGN_NAME = re.compile(r"\.(dll|pyd|dylib)$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|(INPUT|GROUP|OUTPUT_FORMAT)\s*\()")
 _FOREIGN_MAGIC = {
@@ -62,7 +66,7 @@ def _read(path: Path) -> Artifact:
     if artifact.format == "wheel":
         metadata.of_wheel_name(artifact)
     texts: dict[str, bytes] = {}
-    links, room = {}, MOST_METADATA
+    links, room, room_for_source = {}, MOST_METADATA, _MOST_SOURCE
     with contextlib.closing(_members(artifact)) as members:
         for member in members:
             name = member.name
@@ -72,7 +76,11 @@ def _read(path: Path) -> Artifact:
                 links[name] = member.link
                 continue
             artifact.files.add(name)
-            if not metadata.WANTED.fullmatch(name):
+            if name.endswith(".py") and member.size <= min(LARGEST_SOURCE, room_for_source):
+                room_for_source -= member.size
+                packed = zlib.compress(member.stream.read(), 1)
+                artifact.sources[name] = functools.partial(zlib.decompress, packed)
+            elif not metadata.WANTED.fullmatch(name):
                 _examine(artifact, name, member.stream)
             elif (room := room - member.size) < 0:
                 raise RefusedError(
@@ -128,7 +136,7 @@ def _examine(artifact: Artifact, name: str, stream: IO[bytes]) -> None:
                 copy.write(head)
                 shutil.copyfileobj(stream, copy, CHUNK)
                 stream = copy
-            _add_binary(artifact, name, Window(stream))
+            add_binary(artifact, name, Window(stream))
         return
     if installed:
         _refuse_impostor(artifact, name, head)
@@ -136,18 +144,20 @@ def _examine(artifact: Artifact, name: str, stream: IO[bytes]) -> None:
         pass  # zipfile compares the checksum at the member's end.
 
 
-def _add_binary(artifact: Artifact, name: str, file: Window) -> None:
+def add_binary(artifact: Artifact, name: str, file: Window) -> None:
     try:
         parsed = elf.read(file)
         if not parsed.is_device_code:
-            if _LIBRARY_NAME.search(name) and not (parsed.is_library or parsed.needed):
+            if LIBRARY_NAME.search(name) and not (parsed.is_library or parsed.needed):
                 raise DamagedError("it is an ELF file, but not a shared library")
             if len(artifact.binaries) == MOST_BINARIES:
                 raise RefusedError(
                     f"it has more than the limit of {MOST_BINARIES:,} libraries and programs. "
                     "Split it, or name its folders one by one"
                 )
-            artifact.binaries.append(Binary(name, parsed, gpu.targets(file, parsed)))
+            artifact.binaries.append(
+                Binary(name, parsed, gpu.targets(file, parsed), x86.read(file, parsed))
+            )
     except DamagedError as error:
         if artifact.format == "library":
             raise
@@ -157,9 +167,9 @@ def _add_binary(artifact: Artifact, name: str, file: Window) -> None:
 def _refuse_impostor(artifact: Artifact, name: str, head: bytes) -> None:
     """Refuses a file that is named as a library and is not one for Linux."""
     foreign = next((what for magic, what in _FOREIGN_MAGIC.items() if head.startswith(magic)), None)
-    if foreign and (artifact.format == "library" or _LIBRARY_NAME.search(name)):
+    if foreign and (artifact.format == "library" or LIBRARY_NAME.search(name)):
         raise RefusedError(f"{name} is {foreign}, and {metadata.LINUX_ONLY}")
-    if _LIBRARY_NAME.search(name) and not _LINKER_SCRIPT.match(head):
+    if LIBRARY_NAME.search(name) and not _LINKER_SCRIPT.match(head):
         if head.startswith(b"version https://git-lfs"):
             raise RefusedError(
                 f"{name} is a Git LFS pointer, not a library. Run `git lfs pull` and build again"

@@ -14,6 +14,7 @@ TORCH = _family(
     "shm",
     "caffe2_nvrtc",
 )
+RENAMED = re.compile(r"[-.][0-9a-f]{6,}\.so")
 # Parts of a CUDA toolkit, and the NVIDIA libraries that are installed with one.
 CUDA_TOOLKIT = _family(
     "cu(?:dart|blas|blasLt|fft|fftw|rand|solver|solverMg|sparse|sparseLt|pti|tensor|dss)",
@@ -48,12 +49,13 @@ DEVICES = {
 
 # glibc and the compiler's runtime. Every symbol of theirs has a version.
 TOOLCHAIN = re.compile(
-    r"(?:lib(?:c|m|mvec|dl|rt|pthread|util|nsl|resolv|anl|atomic|gcc_s|stdc\+\+)|ld-linux[\w-]*|ld64)"
-    r"\.so\.\d+$"
+    r"(?:lib(?:c|m|stdc\+\+)\.so\.6|lib(?:mvec|rt|util|nsl|anl|atomic|gcc_s)\.so\.1"
+    r"|lib(?:dl|resolv)\.so\.2|libpthread\.so\.0|(?:ld-linux[\w-]*|ld64)\.so\.\d+)$"
 )
 # The rest of what manylinux promises that a host has.
-MANYLINUX = _family(
-    "z", "expat", "X11", "Xext", "Xrender", "ICE", "SM", "GL", "g(?:lib|object|thread)"
+MANYLINUX = re.compile(
+    r"lib(?:(?:z|expat|Xrender|GL)\.so\.1|(?:X11|Xext|ICE|SM)\.so\.6"
+    r"|g(?:lib|object|thread)-2\.0\.so\.0)$"
 )
 
 

@@ -13,7 +13,7 @@ from ..progress import say
 from ..terminal import plain
 from ..toml_file import suggest
 from . import report, rules
-from .subject import Subject
+from .subject import Setting, Subject
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +78,7 @@ def check_built(files: Sequence[Path], waived: Sequence[str], where: str = "[too
         raise KeelError(str(error)) from error
     failed = []
     for artifact in artifacts:
-        findings = rules.apply(Subject(artifact, artifacts), waived)
+        findings = rules.apply(Subject(artifact, artifacts, Setting(every_library=True)), waived)
         for finding in findings:
             say(plain(f"{artifact.path.name}: {report.label(finding)}: {finding.message}"))
         failed += [finding.code for finding in findings if finding.fails]

@@ -1,50 +1,104 @@
 """An artifact, with what the audit has worked out about it. Rules read this."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from .. import releases
 from ..artifacts import declared, layout, sonames
-from ..artifacts.model import Artifact, Binary
-from . import abi, loader, spans
-from .loader import Outcome, Verdict
+from ..artifacts.model import CONDA_TORCH, Artifact, Binary
+from . import abi, spans, targets
+from .code import Code
+from .loader import Loader
+from .needs import Needs, Part
+from .targets import Target
+from .verdicts import LOADS, Outcome, Verdict, fails, unknown, worst
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known of where the artifact is used."""
+
+    # The known releases, each as it would be there. By default, as on any host with any Python.
+    releases: Sequence[Target] = ()
+    installed: Target | None = None
+    # Those of its dependencies that supply libraries, at any depth. None if nobody has looked.
+    suppliers: Sequence[Artifact] | None = None
+    # For a build's own check: each library must load, whatever the Python code would forgive.
+    every_library: bool = False
 
 
 class Subject:
-    def __init__(self, artifact: Artifact, named: Sequence[Artifact] = ()) -> None:
+    def __init__(
+        self, artifact: Artifact, named: Sequence[Artifact] = (), setting: Setting | None = None
+    ) -> None:
         """Those of the artifacts `named` that it depends on lend it libraries and a torch range."""
-        self.artifact = artifact
-        beside = layout.required(artifact, named)
+        self.artifact, self.setting = artifact, (setting := setting or Setting())
+        required = layout.required(artifact, named)
+        beside = list(dict.fromkeys([*required, *(setting.suppliers or ())]))
         self.layout = layout.Layout(artifact, beside)
         self.units = self.layout.units()
-        self._declarations = [a.torch_requirements for a in (artifact, *beside)]
+        self._unit_of = {library: unit for unit in self.units for library in unit}
+        self._declarations = [a.torch_requirements for a in (artifact, *required)]
         self.declared = [dependency for lines in self._declarations for dependency in lines]
-        tops = [library for unit in self.units for library in unit]
-        self._alternatives = {library for unit in self.units if unit[1:] for library in unit}
         users: dict[Binary, set[Binary]] = {library: set() for library in artifact.libraries}
-        for top in tops:
+        for top in self._unit_of:
             for member in self.layout.scope(top):
                 users.setdefault(member, set()).add(top)
+        for library in artifact.libraries:
+            for member in self.layout.scope(library):
+                users.setdefault(member, set())
         self.uses = {library: abi.use_of(library, self.layout, users) for library in users}
-        self.releases = [releases.release(minor) for minor in releases.minors()]
-        self.library_verdicts = {
-            library: {
-                release.minor: loader.predict(library, self.layout, self.uses, release)
-                for release in self.releases
-            }
-            for library in tops
-        }
-        self.verdicts = {
-            minor: loader.worst(self._of_unit(unit, minor) for unit in self.units)
-            for minor in releases.minors()
+        known = setting.releases or [*map(targets.of_release, releases.minors())]
+        self.targets = {target.minor: target for target in known}
+        versions = frozenset(t.version for t in (*known, setting.installed) if t)
+        self.code = Code(
+            self.layout, () if setting.every_library else (artifact, *beside), versions
+        )
+        read = {"torch", *CONDA_TORCH, *(other.name for other in beside)}
+        listed = artifact.dependencies if setting.suppliers is None else ()
+        self.unread = [dependency.name for dependency in listed if dependency.name not in read]
+        self._loader = Loader(self.layout, self.uses, self.code, self.unread)
+        self.of_library = functools.cache(self._of_library)
+        self.links_torch = functools.cache(self._links_torch)
+        self.verdict = functools.cache(self._verdict)
+        self.verdicts = {minor: self.verdict(target) for minor, target in self.targets.items()}
+
+    def _links_torch(self, library: Binary) -> bool:
+        return any(self.uses[member].links_torch for member in self.layout.scope(library))
+
+    def _of_library(self, library: Binary, target: Target) -> Verdict:
+        return self._loader.predict(library, target)
+
+    def _parts(self, target: Target, of_library: Callable[[Binary], Verdict]) -> list[Part]:
+        return list(Needs(self.code, self._unit_of, self.links_torch, target, of_library).parts())
+
+    def _verdict(self, target: Target) -> Verdict:
+        parts = self._parts(target, lambda library: self.of_library(library, target))
+        found = [verdict for _, verdict in parts]
+        for refusal in self.code.trace.refusals:
+            if target.version in refusal.when.sure:
+                found.append(fails(refusal.reason))
+            elif target.version in refusal.when.may and not self.admits(target.version):
+                found.append(
+                    unknown(f"{refusal.reason} on some releases, and doesn't declare this")
+                )
+        return worst(found)
+
+    @functools.cached_property
+    def needed(self) -> set[Binary]:
+        """The libraries that some verdict rests on. The package can do without the others."""
+        return {
+            member
+            for target in self.targets.values()
+            for libraries, _ in self._parts(target, lambda _: LOADS)
+            for library in libraries
+            for member in self.layout.scope(library)
         }
 
-    def _of_unit(self, unit: list[Binary], minor: str) -> Verdict:
-        library = min(unit, key=lambda one: self.library_verdicts[one][minor].outcome.value)
-        verdict = self.library_verdicts[library][minor]
-        others = f", and its {len(unit) - 1} alternatives do no better" if unit[1:] else ""
-        reason = verdict.reason and f"{verdict.reason} ({library.path}{others})"
-        return Verdict(verdict.outcome, reason)
+    def is_top(self, library: Binary) -> bool:
+        """Whether no sibling brings it in."""
+        return library in self._unit_of
 
     @property
     def own_uses(self) -> dict[Binary, abi.Use]:
@@ -58,7 +112,7 @@ class Subject:
         return all(found) if found else None
 
     def is_alternative(self, library: Binary) -> bool:
-        return library in self._alternatives
+        return len(self._unit_of.get(library, ())) > 1
 
     def admits(self, version: str) -> bool:
         return all(declared.admit(lines, version) for lines in self._declarations)
@@ -85,14 +139,22 @@ class Subject:
     def resolves_on(self) -> list[str]:
         """The releases whose exports satisfy it, whatever else it needs."""
 
-        def resolves(top: Binary, minor: str) -> bool:
-            return all(minor in self.uses[member].resolves_on for member in self.layout.scope(top))
+        def resolves(minor: str) -> bool:
+            def of_library(top: Binary) -> Verdict:
+                uses = (self.uses[member] for member in self.layout.scope(top))
+                return LOADS if all(minor in use.resolves_on for use in uses) else fails("")
 
-        return [
-            minor
-            for minor in releases.minors()
-            if all(any(resolves(library, minor) for library in unit) for unit in self.units)
-        ]
+            parts = self._parts(self.targets[minor], of_library)
+            return all(verdict.loads is not False for _, verdict in parts)
+
+        return list(filter(resolves, self.targets))
+
+    @property
+    def has_builds_by_release(self) -> bool:
+        """Whether each of its unstable libraries is one of a set, with a build for each release."""
+        unstable = [library for library, use in self.own_uses.items() if use.unstable]
+        labels = {layout.torch_label(library) for library in unstable}
+        return len(labels) > 1 and None not in labels
 
     @property
     def min_torch(self) -> str | None:
@@ -102,9 +164,10 @@ class Subject:
     def range_to_declare(self) -> str | None:
         """None where it needs none, loads nowhere, or only its builder knows the release."""
         minors = self.possible
-        if self.stable is False and len(minors) > 1:
+        is_tied = self.stable is False and not self.has_builds_by_release
+        if is_tied and len(minors) > 1:
             minors = [minor for minor in minors if minor in self.declared_minors]
-        if not minors or (self.stable is False and len(minors) > 1):
+        if not minors or (is_tied and len(minors) > 1):
             return None
         if self.stable is None and minors == releases.minors():
             return None

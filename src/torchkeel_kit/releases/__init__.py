@@ -1,11 +1,13 @@
 """Facts about each torch release as PyPI ships it for x86-64 Linux.
 
-`python -m torchkeel_kit.releases VERSION` records a release in `data/`. CMake's configure step
-imports this module, so it uses the standard library alone.
+`python -m torchkeel_kit.releases VERSION` records a release in `data/`, and `keel audit --learn` in
+a folder of the user's that has the same form. CMake's configure step imports this module, so it
+uses the standard library alone.
 """
 
 import functools
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,9 @@ from ..errors import InputError
 
 SCHEMA = 1
 ARCHITECTURE = "x86_64"
-DATA = Path(__file__).parent / "data"
+# Set for the process that learns a release.
+DRAFT_VARIABLE = "_KEEL_RELEASE_DRAFT"
+DATA = Path(os.environ.get(DRAFT_VARIABLE) or Path(__file__).parent / "data")
 MISMATCH = "is of another version of keel. Install torchkeel-kit again, from where you got it."
 
 # PyPI has no torch for XPU to record. All of these are in torch's shim_xpu.h from 2.9 on.
@@ -72,7 +76,29 @@ def minors() -> list[str]:
 
 @functools.cache
 def _listed() -> list[str]:
-    return sorted((path.stem for path in DATA.glob("*.json")), key=order)
+    return sorted({*(path.stem for path in DATA.glob("*.json")), *learned_folders()}, key=order)
+
+
+def learned() -> Path:
+    """Where the releases that the user had keel learn are kept, each in a folder of its own."""
+    home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    return Path(home, "keel", f"releases-{SCHEMA}")
+
+
+@functools.cache
+def learned_folders() -> dict[str, Path]:
+    """Those in use, by minor release. The kit's own facts count unless theirs is a later patch."""
+    found = {}
+    for folder in () if DRAFT_VARIABLE in os.environ else learned().glob("[0-9]*.*[0-9]"):
+        minor = folder.name
+        try:
+            version = order(json.loads((folder / f"{minor}.json").read_text())["version"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{folder} is damaged. Delete it, and learn it again.") from error
+        own = DATA / f"{minor}.json"
+        if not own.exists() or order(json.loads(own.read_text())["version"]) < version:
+            found[minor] = folder
+    return found
 
 
 def shims(minor: str) -> dict[str, frozenset[str]]:
@@ -92,9 +118,9 @@ def _stored(minor: str) -> Any:
     if minor not in minors():
         raise InputError(
             f"this keel has no facts on torch {minor}. Choose from {', '.join(minors())}, "
-            "or install a later torchkeel-kit, from where you got this one."
+            f"or run `keel audit --learn {minor}` if it is a later release."
         )
-    facts = json.loads((DATA / f"{minor}.json").read_text())
+    facts = json.loads((learned_folders().get(minor, DATA) / f"{minor}.json").read_text())
     if facts["schema"] != SCHEMA:
         raise InputError(f"{DATA} {MISMATCH}")
     return facts

@@ -4,15 +4,20 @@ import argparse
 import sys
 
 from ..cli import reporting_errors
-from ..matrix.recording import record
+from .learning import record, record_pythons
 
 parser = argparse.ArgumentParser(prog="python -m torchkeel_kit.releases", description=__doc__)
-parser.add_argument("minors", nargs="+", metavar="MINOR", help="a minor release, such as 2.17")
+parser.add_argument("minors", nargs="*", metavar="MINOR", help="a minor release, such as 2.17")
 parser.add_argument("--python", help="the Python to pair it with (default: see CONTRIBUTING.md)")
+parser.add_argument("--cpython", action="store_true", help="record what each CPython exports")
 
 
 def main() -> int:
     arguments = parser.parse_args()
+    if arguments.cpython:
+        record_pythons()
+    elif not arguments.minors:
+        parser.error("name a minor release, or give --cpython")
     for minor in arguments.minors:
         record(minor, arguments.python)
     return 0

@@ -11,10 +11,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import InputError
-from . import DATA, MISMATCH, SCHEMA, order
+from . import DATA, MISMATCH, SCHEMA, learned_folders, order
 
 # The table of the host's libraries. Its one "release" is that of glibc.
 HOST = "host"
+# The table of CPython's C interface, whose releases are Python's.
+PYTHON = "cpython"
 
 
 class Table:
@@ -66,7 +68,24 @@ def fresh_table(soname: str) -> Table:
     return Table(DATA / "exports" / f"{soname}.txt.xz")
 
 
-table = functools.cache(fresh_table)
+class Tables:
+    """The kit's table of one library, with those of the releases that were learned."""
+
+    def __init__(self, soname: str) -> None:
+        self._own = fresh_table(soname)
+        self._learned = {
+            minor: Table(folder / "exports" / f"{soname}.txt.xz")
+            for minor, folder in learned_folders().items()
+        }
+
+    def minors_with(self, symbol: str) -> frozenset[str]:
+        found = self._own.minors_with(symbol)
+        for minor, other in self._learned.items():
+            found = found - {minor} | other.minors_with(symbol)
+        return found
+
+
+table = functools.cache(Tables)
 
 
 def on_every_host(symbol: str) -> bool:

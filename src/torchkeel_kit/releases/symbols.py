@@ -13,6 +13,9 @@ _PYTHON = re.compile(r"_?Py[A-Z_]")
 _SYSTEM = re.compile(
     r"(?:in|de)flate|crc32|adler32|(?:un)?compress|gz[a-z]|zlib|zError|get_crc_table"
     r"|XML_|X[A-Z][a-z]|Ice[A-Z]|Sm[cs][A-Z]|gl[A-Z]|g_[a-z]"
+    # librt, which is a part of glibc and which torch loads. The table of the host's lacks it.
+    r"|shm_(?:open|unlink)$|aio_[a-z]+(?:64)?$|lio_listio|mq_[a-z]+$"
+    r"|timer_(?:create|delete|[gs]ettime|getoverrun)$"
 )
 
 

@@ -6,8 +6,8 @@ from ... import releases
 from ...artifacts import sonames
 from .. import abi, spans
 from ..findings import Finding, finding, some
-from ..loader import Outcome
 from ..subject import Subject
+from ..verdicts import Outcome
 
 _FAR_FUTURE = "2.999.0"
 
@@ -109,7 +109,11 @@ def _unjudged(subject: Subject) -> Iterator[Finding]:
             reason = subject.verdicts[minors[-1]].reason
             yield finding(code, f"On torch {spans.describe(minors)} it {reason}. {remedy}.")
     declared = subject.declared_minors
-    if subject.units and declared and not any(subject.admits(r.version) for r in subject.releases):
+    if (
+        subject.units
+        and declared
+        and not any(subject.admits(t.version) for t in subject.targets.values())
+    ):
         yield finding(
             "undecided",
             f"It declares {_declaration(subject)}, and keel's facts are of "
