@@ -252,15 +252,8 @@ def test_a_mask_rule_of_ones_own():
 
 def test_what_it_cannot_honour_is_refused():
     model, tokens = pair("llama")[0], batch("none")["input_ids"]
-    offsets = dict.fromkeys(
-        ("cu_seq_lens_q", "cu_seq_lens_k"), torch.tensor([0, 42], device=DEVICE)
-    )
-    for inputs, what in [
-        ({"attention_mask": torch.zeros(3, 1, 14, 14, device=DEVICE), **offsets}, "a dense mask"),
-        ({"output_attentions": True}, "output_attentions"),
-    ]:
-        with pytest.raises(torchkeel.UnsupportedError, match=f"{what}.*eager"):
-            model(tokens, **inputs)
+    with pytest.raises(torchkeel.UnsupportedError, match=r"output_attentions.*eager"):
+        model(tokens, output_attentions=True)
     with pytest.raises(torchkeel.UnsupportedError, match="outside the attention interface"):
         pair("bloom")[0](tokens)
 

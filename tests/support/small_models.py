@@ -1,5 +1,6 @@
 """Small models of transformers with random weights, and inputs for them."""
 
+import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -39,6 +40,13 @@ DECODERS = {
         "q_lora_rank": 8,
     },
 }
+
+
+@pytest.fixture(params=["cpu's calls", "gpu's calls"])
+def plans(request, monkeypatch):
+    """A GPU gets other calls for a mask than the CPU does. Any device can run both."""
+    is_cpus = request.param.startswith("cpu")
+    monkeypatch.setattr(torchkeel.transformers._plan, "is_fast_with_masks", lambda device: is_cpus)
 
 
 def pair(kind, auto=AutoModelForCausalLM, **changes):

@@ -4,41 +4,41 @@ Call `register()`, then pass `attn_implementation="torchkeel"` and, for a mixtur
 `experts_implementation="torchkeel"`.
 """
 
-import contextlib
 import importlib
-from typing import Any
+from functools import partial
 
-import torch
-
-from . import _experts, _unused
+from . import _batching, _experts, _unused
 from ._attention import attention
-from ._rules import make_mask
+from ._mask import make_mask
 
 __all__ = ["register"]
+
+_OLDEST = (5, 17)
 
 
 def register() -> None:
     """Adds attention, its mask function and the experts to transformers, as "torchkeel".
 
-    From then on, a model that is built with one of them but can't call it raises UnsupportedError
-    when it is run.
+    From then on, a model that is built with one of them but can't call it says so when it is run.
 
     Raises:
-        ImportError: transformers is missing, or too old to take a mask function.
+        ImportError: transformers is missing or too old.
     """
+    needed = "torchkeel.transformers needs transformers {}.{} or later".format(*_OLDEST)
+    remedy = "Run `pip install -U transformers`."
     try:
         library = importlib.import_module("transformers")
-        attentions, masks = library.AttentionInterface, library.AttentionMaskInterface
-    except (ImportError, AttributeError) as error:
-        raise ImportError(
-            "torchkeel.transformers needs transformers 5. Run `pip install -U transformers`."
-        ) from error
-    # Both choose their route by the values in a mask, which no graph can hold.
-    uncompiled: Any = torch.compiler.disable
-    attentions.register("torchkeel", uncompiled(attention))
-    masks.register("torchkeel", uncompiled(make_mask))
+    except ImportError as error:
+        raise ImportError(f"{needed}. {remedy}") from error
+    if tuple(map(int, library.__version__.split(".")[:2])) < _OLDEST:
+        raise ImportError(f"{needed}, found {library.__version__}. {remedy}")
+    masks, mixtures, batching = (
+        importlib.import_module(f"transformers.{name}")
+        for name in ("masking_utils", "integrations.moe", "generation.continuous_batching")
+    )
+    library.AttentionInterface.register("torchkeel", attention)
+    library.AttentionMaskInterface.register("torchkeel", partial(make_mask, masks.sdpa_mask))
     _unused.watch(library.PreTrainedModel)
-    with contextlib.suppress(ImportError, AttributeError):  # attention came earlier than experts
-        mixtures = importlib.import_module("transformers.integrations.moe")
-        _experts.learn_options(mixtures.use_experts_implementation)
-        mixtures.ExpertsInterface.register("torchkeel", _experts.experts)
+    _batching.admit(batching.ContinuousBatchingManager)
+    _experts.learn_options(mixtures.use_experts_implementation)
+    mixtures.ExpertsInterface.register("torchkeel", _experts.experts)

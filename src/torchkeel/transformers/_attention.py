@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from .. import attend
-from ..flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from ._keywords import check_keywords
-from ._mask import NO_WINDOW, Mask, NeedsEveryPairError, Packing, refuse
-from ._sequences import with_sequences
+from .._core import modes
+from ..flash_attn import flash_attn_with_kvcache
+from . import _batching, _plan, _sequences, _sparse
+from ._keywords import check_keywords, refuse
+from ._mask import Mask
+from ._pattern import NO_WINDOW, Pattern, Window, both
+from ._plan import Call
 
 
 def attention(
@@ -23,149 +26,165 @@ def attention(
     scaling: float | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
+    sinks: Tensor | None = None,
     position_bias: Tensor | None = None,
     **more: Any,
 ) -> tuple[Tensor, None]:
-    """Takes `[batch, heads, length, head size]`, and gives `[batch, length, heads, head size]`."""
-    check_keywords(module, more)
-    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    """Takes `[batch, heads, length, head size]`, and gives `[batch, length, heads, head size]`.
+
+    `s_aux` has a sink for each head, and `sinks` is `[batch, heads, queries, 1]`.
+    """
     dropout = dropout if module.training else 0.0
-    try:
-        if position_bias is not None:
-            raise NeedsEveryPairError("a position bias")
-        return _by_sequences(
-            module, q, k, v, attention_mask, dropout, scaling, softcap, s_aux, more
-        )
-    except NeedsEveryPairError as error:
-        if more.get("cu_seq_lens_q") is not None or more.get("cu_seq_lens_k") is not None:
-            raise refuse(f"cu_seq_lens_q together with {error}") from None
-    options = _by_pairs(module, q, k, attention_mask, position_bias, more)
-    options.update(sinks=s_aux, scale=scaling, softcap=softcap, dropout=dropout)
-    return attend.attention(q, k, v, **options), None
-
-
-def _by_pairs(
-    module: torch.nn.Module,
-    q: Tensor,
-    k: Tensor,
-    given: Mask | Tensor | None,
-    bias: Tensor | None,
-    more: dict[str, Any],
-) -> dict[str, Any]:
-    """The options of `attention` that say what a dense mask and a position bias do."""
-    options: dict[str, Any] = {}
-    if given is None:
-        options["window"] = [None if n < 0 else n for n in _declared_window(module, more)]
-    elif isinstance(given, Mask):
-        assert given.dense
-        split = with_sequences(given, more)
-        if isinstance(split, Mask) and split is not given and split.starts is not None:
-            numbers = split.starts.cumsum(1)[:, None]
-            options["mask"] = numbers[..., None] == numbers[..., None, :]
-        given = given.dense.tensor.to(q.device)
-    if isinstance(given, Tensor):
-        given = given[..., : k.shape[1]]
-        if given.dtype == torch.bool:
-            options["mask"] = given
-        else:
-            bias = given if bias is None else bias + given
-    if bias is not None:
-        options["bias"] = bias if bias.dtype == q.dtype else bias.to(torch.float32)
-    return options
-
-
-def _by_sequences(
-    module: torch.nn.Module,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    attention_mask: Mask | Tensor | None,
-    dropout: float,
-    scaling: float | None,
-    softcap: float | None,
-    s_aux: Tensor | None,
-    more: dict[str, Any],
-) -> tuple[Tensor, None]:
-    """Without a dense mask, which the GPUs' fast kernels don't take."""
-    given = _mask_for(module, attention_mask, q, k, more)
-    if given.keys < k.shape[1]:
-        k, v = k[:, : given.keys], v[:, : given.keys]
-
-    size, value_size = q.shape[-1], v.shape[-1]
-    scale = size**-0.5 if scaling is None else scaling
-    if value_size != size:
-        size = max(value_size, size)
-        q, k, v = (torch.nn.functional.pad(t, (0, size - t.shape[-1])) for t in (q, k, v))
-    options: dict[str, Any] = {
-        "softmax_scale": scale,
-        "window_size": given.window,
-        "softcap": softcap or 0.0,
-    }
-
-    trains = dropout > 0 or (torch.is_grad_enabled() and any(t.requires_grad for t in (q, k, v)))
-    mask = with_sequences(given, more)
-    if isinstance(mask, Packing):
-        out, lse = _packed(q, k, v, mask, dropout, options)
-    elif mask.real is None and mask.starts is None:
-        out, lse, _ = flash_attn_func(q, k, v, dropout, return_attn_probs=True, **options)
-    elif not trains and mask.left_padding is not None and k.dtype == v.dtype:
-        options.update(cache_leftpad=mask.left_padding, return_softmax_lse=True)
-        out, lse = flash_attn_with_kvcache(q, k, v, **options)
+    check_keywords(module, more)
+    selected = _sparse.selected(module, query, key, attention_mask, more)
+    if more.get("write_index") is not None:
+        if position_bias is not None or selected is not None:
+            raise refuse("a position bias or sparse indices in continuous batching")
+        key, value, call = _batching.prepare(module, key, value, more)
+        calls = [call]
     else:
-        out, lse = _packed(q, k, v, mask.packing, dropout, options)
-        if mask.trailing:  # generation, and a loss with no labels left out, read these places too
-            rest = _packed(q, k, v, mask.trailing, dropout, {**options, "window_size": NO_WINDOW})
-            out, lse = out + rest[0], lse + rest[1]
+        mask, dense = _fitted(module, attention_mask, query, key, more)
+        if dense is None and position_bias is None and selected is None:
+            trains = dropout > 0 or modes.needs_gradient((query, key, value, s_aux, sinks))
+            can_page = not trains and key.dtype == value.dtype
+            calls = _planned(module, mask, more, key.shape[1] if can_page else 0)
+        else:
+            calls = [_masked(_told(mask, more), query, dense, position_bias, selected)]
 
-    if s_aux is not None:  # a sink is one more key, whose value is 0
-        out = (out * torch.sigmoid(lse.mT - s_aux)[..., None]).to(out.dtype)
-    return out[..., :value_size].contiguous() if value_size < size else out, None
+    if sinks is not None or s_aux is not None:
+        sinks = s_aux if sinks is None else sinks[..., 0].mT
+    scoring = scaling, softcap, dropout
+    out = _run(calls[0], query, key, value, scoring, sinks)
+    for call in calls[1:]:
+        out = out + _run(call, query, key, value, scoring, sinks)
+    return out, None
 
 
-def _mask_for(
-    module: torch.nn.Module, given: Mask | Tensor | None, q: Tensor, k: Tensor, more: dict[str, Any]
-) -> Mask:
-    batch, queries, keys = len(q), q.shape[1], k.shape[1]
+def _fitted(
+    module: torch.nn.Module,
+    given: Mask | Tensor | None,
+    query: Tensor,
+    key: Tensor,
+    more: dict[str, Any],
+) -> tuple[Mask, Tensor | None]:
+    """A mask of the layer's own sizes, and any dense one that counts too."""
+    batch, queries, keys = query.shape[0], query.shape[2], key.shape[2]
+    if isinstance(given, Mask) and given.dense is None:
+        pattern = given.pattern
+        if (pattern.batch, pattern.queries, pattern.keys) == (batch, queries, keys):
+            return given, None
+    fitted, dense = Pattern(batch, queries, keys, query.device), None
     if given is None:
-        return Mask(batch, queries, keys, keys, _declared_window(module, more), is_unmasked=True)
-    if not isinstance(given, Mask) or (given.dense and given.dense.is_in_use):
-        raise NeedsEveryPairError("a dense mask")
-    if (given.batch, given.queries, given.stored) == (batch, queries, keys):
-        return given
-    if given.real is None and given.starts is None:  # all rows are alike
-        if (given.queries, given.stored) == (queries, keys):
-            return replace(given, batch=batch)
-        if given.window == NO_WINDOW:
-            return Mask(batch, queries, keys, keys)
-    elif (given.batch, given.queries, given.stored, given.window) == (batch, 1, keys, NO_WINDOW):
-        return replace(given, queries=queries)
-    raise NeedsEveryPairError("a mask of other tokens than the layer's")
+        fitted.window = _declared_window(module, more)
+    elif not isinstance(given, Mask):
+        dense = given
+    elif given.dense is not None:
+        dense = given.dense
+    elif pattern.is_window() and (pattern.queries, pattern.keys) == (queries, keys):
+        fitted.window = pattern.window
+    elif not (pattern.is_window() and pattern.window == NO_WINDOW):
+        is_padding = pattern.window == NO_WINDOW and replace(pattern, real=None).is_window()
+        if is_padding and (pattern.batch, pattern.keys) == (batch, keys):
+            fitted.real, fitted.device = pattern.real, pattern.device
+        else:
+            dense = given.flags()
+    return Mask(fitted, query.dtype, given is None), None if dense is None else dense[..., :keys]
 
 
-def _declared_window(module: torch.nn.Module, more: dict[str, Any]) -> tuple[int, int]:
+def _declared_window(module: torch.nn.Module, more: dict[str, Any]) -> Window:
     """What a layer with no mask says of itself. One that says nothing sees every key."""
     causal, width = more.get("is_causal"), more.get("sliding_window") or 0
     causal = getattr(module, "is_causal", False) if causal is None else causal
     if not isinstance(width, int):
         raise refuse(f"sliding_window={width!r} without a mask")
-    return width - 1, 0 if causal else width - 1
+    reach = width - 1 if width else None
+    return reach, 0 if causal else reach
 
 
-def _packed(
-    q: Tensor, k: Tensor, v: Tensor, packing: Packing, dropout: float, options: dict[str, Any]
-) -> tuple[Tensor, Tensor]:
-    """Leaves the padding out. Its queries get an output of 0."""
+def _offsets(more: dict[str, Any]) -> tuple[Tensor, Tensor] | None:
+    q_starts, k_starts = more.get("cu_seq_lens_q"), more.get("cu_seq_lens_k")
+    if q_starts is not None and k_starts is not None:
+        return q_starts, k_starts
+    if q_starts is not None or k_starts is not None:
+        raise refuse("one of cu_seq_lens_q and cu_seq_lens_k without the other")
+    return None
 
-    def gather(tensor: Tensor, rows: Tensor | None) -> Tensor:
-        return tensor.flatten(0, 1) if rows is None else tensor.flatten(0, 1).index_select(0, rows)
 
-    def scatter(tensor: Tensor) -> Tensor:
-        if packing.q_rows is not None:
-            whole = tensor.new_zeros(q.shape[0] * q.shape[1], *tensor.shape[1:])
-            tensor = whole.index_copy(0, packing.q_rows, tensor)
-        return tensor.reshape(*q.shape[:2], *tensor.shape[1:])
+def _told(mask: Mask, more: dict[str, Any]) -> Pattern:
+    """The mask's pattern, with the sequences that the keywords tell of."""
+    offsets, positions = _offsets(more), more.get("position_ids")
+    if offsets is not None:
+        return _sequences.by_offsets(mask.pattern, *offsets)
+    if mask.pattern.queries > 1 and mask.is_unmasked and isinstance(positions, Tensor):
+        return _sequences.by_positions(mask.pattern, positions)
+    return mask.pattern
 
-    inputs = gather(q, packing.q_rows), gather(k, packing.k_rows), gather(v, packing.k_rows)
-    arguments = *inputs, packing.q_starts, packing.k_starts, q.shape[1], k.shape[1], dropout
-    out, lse, _ = flash_attn_varlen_func(*arguments, return_attn_probs=True, **options)
-    return scatter(out), scatter(lse.T).mT
+
+def _planned(module: torch.nn.Module, mask: Mask, more: dict[str, Any], heads: int) -> list[Call]:
+    """Layers that ask the same of a mask share one plan."""
+    asked = heads, more.get("cu_seq_lens_q"), more.get("cu_seq_lens_k"), more.get("position_ids")
+    if mask.calls and all(a is b for a, b in zip(asked[1:], mask.asked[1:], strict=True)):  # noqa: SIM102
+        if heads == mask.asked[0]:
+            return mask.calls
+    offsets = _offsets(more)
+    if offsets is not None and mask.pattern.is_window():
+        calls = [_sequences.as_they_are(mask.pattern, *offsets)]
+    else:
+        calls = _plan.calls(_told(mask, more), heads)
+    # A compiled checkpoint may change nothing outside it.
+    if not (module.training and torch.compiler.is_compiling()):
+        mask.asked, mask.calls = asked, calls
+    return calls
+
+
+def _masked(
+    pattern: Pattern,
+    query: Tensor,
+    dense: Tensor | None,
+    bias: Tensor | None,
+    selected: Tensor | None,
+) -> Call:
+    call = {name: _beside(query, value) for name, value in pattern.options().items()}
+    call["mask"], dense = both(call["mask"], selected), _beside(query, dense)
+    if dense is not None and dense.dtype == torch.bool:
+        call["mask"] = both(call["mask"], dense)
+    elif dense is not None:
+        bias = dense if bias is None else bias + dense
+    if bias is not None:
+        call["bias"] = bias if bias.dtype == query.dtype else bias.to(torch.float32)
+    return call
+
+
+def _beside(query: Tensor, value: Any) -> Any:
+    """A model's layers may lie on several devices."""
+    is_elsewhere = isinstance(value, Tensor) and value.device != query.device
+    return value.to(query.device) if is_elsewhere else value
+
+
+def _run(
+    call: Call, q: Tensor, k: Tensor, v: Tensor, scoring: tuple[Any, ...], sinks: Tensor | None
+) -> Tensor:
+    scale, softcap, dropout = scoring
+    batch, heads, queries, size = q.shape
+    call = {name: _beside(q, value) for name, value in call.items()}
+    out: Tensor
+    if "block_table" in call:
+        q = q.reshape(batch * k.shape[1], 1, -1, size)
+        k, v = k.reshape(-1, 1, 1, size), v.reshape(-1, 1, 1, v.shape[-1])
+        out, lse = flash_attn_with_kvcache(
+            q, k, v, softmax_scale=scale, softcap=softcap or 0.0, return_softmax_lse=True, **call
+        )
+    else:
+        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        if "cu_seqlens_q" in call:
+            q, k, v = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
+        out, lse = attend.attention(
+            q, k, v, scale=scale, softcap=softcap, dropout=dropout, return_lse=True, **call
+        )
+    if out.shape[:-1] != (batch, queries, heads):
+        out = out.view(batch, queries, heads, out.shape[-1])
+    if sinks is None:
+        return out
+    # A sink is one more key, whose value is 0. The GPUs' fast kernels take none.
+    lse = lse.mT.reshape(batch, queries, heads)
+    return (out * torch.sigmoid(lse - sinks)[..., None]).to(out.dtype)

@@ -1,142 +1,265 @@
-"""Reads the rule that transformers has composed for a mask, without trying it on every pair."""
+"""Finds what a mask's rule computes, by calling it on symbols in place of indices.
 
-import importlib
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+A rule is a function of (batch item, head, query, key). Its arithmetic on the symbols leaves a
+record, so this takes no time for each pair, reads no tensor, and can be traced by the compiler.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from ._mask import NO_WINDOW, Dense, Mask, NeedsEveryPairError
-
-
-class _Rule(NamedTuple):
-    name: str
-    values: dict[str, Any]
-    positions: Tensor | None  # what the rule takes in place of the tokens' places in their row
+# What has been done to a place: "look" it up in a table, take "less" a table's entry for the batch
+# item, or divide it into a "chunk" of some size.
+Steps = tuple[tuple[str, Any], ...]
 
 
-def _rules(function: Any, queries: slice, positions: Tensor | None = None) -> Iterator[_Rule]:
-    """The rules of which a query and a key must meet every one."""
-    name = getattr(function, "__qualname__", repr(function)).partition(".<locals>")[0]
-    if getattr(function, "__module__", None) != "transformers.masking_utils":
-        yield _Rule(f"custom {name}", {}, positions)
-        return
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    values = {variable: cell.cell_contents for variable, cell in cells}
-    if name == "and_masks":
-        for part in values["mask_functions"]:
-            yield from _rules(part, queries, positions)
-    elif name == "or_masks":
-        choices = [[*_rules(part, queries, positions)] for part in values["mask_functions"]]
-        choices = [rules for rules in choices if not any(_never(rule, queries) for rule in rules)]
-        yield from choices[0] if len(choices) == 1 else [_Rule(name, values, positions)]
-    elif name == "remap_positions_for_packed_sequence" and positions is None:
-        yield from _rules(values["mask_function"], queries, values["position_ids"])
-    else:
-        yield _Rule(name, values, positions)
+class _Symbol:
+    """Whatever is done to one that no subclass follows gives a rule of which nothing is known."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+
+    def unknown(self, *_: Any, **options: Any) -> "Rule":
+        return Rule(self.device, is_exact=False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.unknown()
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbol is neither true nor false")
 
 
-def _never(rule: _Rule, queries: slice) -> bool:
-    """Whether it lets blocks, such as images, see themselves, and no query is in one."""
-    if rule.name != "blockwise_overlay" or rule.positions is not None:
-        return False
-    return bool((rule.values["block_sequence_ids"][:, queries] < 0).all())
+for _name in "add sub mul truediv floordiv mod pow and or xor".split():  # noqa: SIM905
+    setattr(_Symbol, f"__{_name}__", _Symbol.unknown)
+    setattr(_Symbol, f"__r{_name}__", _Symbol.unknown)
+for _name in "lt le gt ge eq ne neg abs invert getitem call".split():  # noqa: SIM905
+    setattr(_Symbol, f"__{_name}__", _Symbol.unknown)
 
 
-def _window(rules: list[_Rule]) -> tuple[int, int]:
-    """How far a query sees to either side under all of the rules."""
-    lefts, rights = [], []
-    for name, values, _ in rules:
-        if name == "causal_mask_function":
-            rights.append(0)
-        elif name == "sliding_window_overlay":
-            lefts.append(values["sliding_window"] - 1)
-        elif name == "sliding_window_bidirectional_overlay":
-            lefts.append(values["sliding_window"])
-            rights.append(values["sliding_window"])
-        elif name not in _NOT_WINDOWS:
-            raise NeedsEveryPairError(f"the mask rule {name}")
-    return min(lefts, default=-1), min(rights, default=-1)
+class Rule(_Symbol):
+    """A query sees the keys that have its labels and lie from `low` to `high` after it.
 
+    Distances are between places that have been through `measure`. A rule that isn't exact is only
+    a guess, made of the parts that were understood.
+    """
 
-_NOT_WINDOWS = ("bidirectional_mask_function", "packed_sequence_mask_function", "chunked_overlay")
+    def __init__(
+        self,
+        device: Any,
+        low: int | None = None,
+        high: int | None = None,
+        measure: Steps = (),
+        labels: tuple[Steps, ...] = (),
+        is_exact: bool = True,
+    ) -> None:
+        self.device, self.low, self.high = device, low, high
+        self.measure, self.labels, self.is_exact = measure, labels, is_exact
 
+    def is_band(self) -> bool:
+        return self.low is not None or self.high is not None
 
-def _changes(numbers: Tensor, batch: int) -> Tensor | None:
-    changes = numbers.diff(prepend=numbers[:, :1]) != 0
-    return changes.expand(batch, -1) if changes.any() else None
+    def guess(self) -> "Rule":
+        return Rule(self.device, self.low, self.high, self.measure, self.labels, is_exact=False)
 
+    def to(self, *_: Any) -> "Rule":
+        return self
 
-def make_mask(**given: Any) -> Mask | Tensor:
-    """Windows and sequences where they say it all, and otherwise eager attention's own mask."""
-    if isinstance(given.get("attention_mask"), Mask):  # generation makes it ahead of time
-        mask: Mask = given["attention_mask"]
-        return mask
-    eager = importlib.import_module("transformers.masking_utils").eager_mask
-    # A cache counts its tokens in a tensor, which moves on.
-    kept = {
-        name: v.clone() if name.endswith("offset") and isinstance(v, Tensor) else v
-        for name, v in given.items()
-    }
-    dense = Dense(lambda: eager(**{**kept, "allow_is_bidirectional_skip": False}))
-    try:
-        return replace(_read(**given), dense=dense)
-    except NeedsEveryPairError:
-        return dense.tensor
-
-
-def _read(
-    batch_size: int,
-    kv_length: int,
-    mask_function: Callable[..., Any],
-    q_length: int = 0,
-    q_offset: int | Tensor = 0,
-    kv_offset: int | Tensor = 0,
-    attention_mask: Tensor | None = None,
-    cache_position: Tensor | None = None,
-    **_: object,
-) -> Mask:
-    if cache_position is not None:  # how earlier releases of transformers say where queries are
-        q_length, q_offset = len(cache_position), cache_position[0]
-    first, first_query = int(kv_offset), int(q_offset)
-    rules = [*_rules(mask_function, slice(first_query, first_query + q_length))]
-    if any(rule.values.get("sliding_window", 1) < 1 for rule in rules):
-        return Mask(0, 0, 0, 0, (0, 0))  # fits no layer; some models make it and never use it
-    window = _window(rules)
-    packed = [rule for rule in rules if rule.name == "packed_sequence_mask_function"]
-    chunked = [rule for rule in rules if rule.name == "chunked_overlay"]
-    if len(packed) > 1 or len(chunked) > 1:
-        raise NeedsEveryPairError(
-            "two mask rules that both pack sequences, or both cut them into chunks"
+    def __and__(self, other: object) -> "Rule":
+        if not isinstance(other, Rule):
+            return self.guess()
+        if self.is_band() and other.is_band() and not _same(self.measure, other.measure):
+            return self.guess()
+        lows = [n for n in (self.low, other.low) if n is not None]
+        highs = [n for n in (self.high, other.high) if n is not None]
+        return Rule(
+            self.device,
+            max(lows) if lows else None,
+            min(highs) if highs else None,
+            self.measure or other.measure,
+            self.labels + other.labels,
+            self.is_exact and other.is_exact,
         )
-    # Only within a packed sequence are positions as far apart as places.
-    if not packed and any(rule.positions is not None for rule in rules):
-        raise NeedsEveryPairError("a mask rule over position_ids")
 
-    # A window aligns at the bottom right, so the last key must be the last query's own.
-    is_aligned = window != NO_WINDOW or packed or chunked
-    keys = first_query + q_length - first if is_aligned else kv_length
-    sees_ahead = window[1] != 0
-    if (is_aligned and not q_length <= keys <= kv_length) or (sees_ahead and keys != kv_length):
-        raise NeedsEveryPairError("a mask whose queries are not the last of its keys")
+    def __or__(self, other: object) -> "Rule":
+        return self.guess()
 
-    mask = Mask(batch_size, q_length, keys, kv_length, window, is_unmasked=attention_mask is None)
-    for _name, values, _positions in packed:
-        numbers = values["packed_sequence_mask"][:, first : first + keys]
-        mask.sequences = _changes(numbers, batch_size)
-    for _name, values, positions in chunked:
-        padding, mask.chunk_size = values["left_padding"][:, None], values["chunk_size"]
-        if positions is None:
-            positions = torch.arange(first, first + keys, device=padding.device)
-        mask.chunks = _changes((positions - padding) // mask.chunk_size, batch_size)
-    if attention_mask is not None:
-        if attention_mask.dim() != 2:
-            raise NeedsEveryPairError(f"an attention_mask of shape {list(attention_mask.shape)}")
-        real = attention_mask.bool()
-        if first or real.shape[1] != keys:
-            real = real[:, first : first + keys]
-            real = torch.nn.functional.pad(real, (0, keys - real.shape[1]))
-        mask.real = None if real.all() else real
-    return mask
+
+class _Never(_Symbol):
+    def __or__(self, other: Any) -> Any:
+        return other
+
+
+class _Item(_Symbol):
+    """The batch item or, with a table, that table's entry for it."""
+
+    def __init__(self, device: Any, table: Tensor | None = None) -> None:
+        self.device, self.table = device, table
+
+
+class _Ordered(_Symbol):
+    def between(self, other: object, least: int | None, most: int | None) -> Rule:
+        """The rule that `self - other` is within these."""
+        raise NotImplementedError
+
+    def __le__(self, other: object) -> Rule:
+        return self.between(other, None, 0)
+
+    def __lt__(self, other: object) -> Rule:
+        return self.between(other, None, -1)
+
+    def __ge__(self, other: object) -> Rule:
+        return self.between(other, 0, None)
+
+    def __gt__(self, other: object) -> Rule:
+        return self.between(other, 1, None)
+
+
+class _Place(_Ordered):
+    """A query's or a key's index after some steps, plus `shift`."""
+
+    def __init__(self, device: Any, is_key: bool, steps: Steps = (), shift: int = 0) -> None:
+        self.device, self.is_key, self.steps, self.shift = device, is_key, steps, shift
+
+    def then(self, step: str, operand: object) -> _Symbol:
+        if self.shift:
+            return self.unknown()
+        return _Place(self.device, self.is_key, (*self.steps, (step, operand)))
+
+    def faces(self, other: object) -> bool:
+        """Whether one is the query and one the key, and they have been through the same steps."""
+        is_other_side = isinstance(other, _Place) and other.is_key != self.is_key
+        return is_other_side and _same(self.steps, other.steps)  # type: ignore[attr-defined]
+
+    def new_ones(self, size: object, dtype: object = None) -> Rule:
+        return Rule(self.device, is_exact=dtype == torch.bool)
+
+    def new_zeros(self, size: object, dtype: object = None) -> _Symbol:
+        return _Never(self.device)
+
+    def __add__(self, other: object) -> _Symbol:
+        if not isinstance(other, int):
+            return self.unknown()
+        return _Place(self.device, self.is_key, self.steps, self.shift + other)
+
+    def __sub__(self, other: Any) -> _Symbol:
+        if isinstance(other, _Item) and other.table is not None:
+            return self.then("less", other.table)
+        if self.faces(other):
+            return _Distance(self.device, self.is_key, self.steps, self.shift - other.shift)
+        return self + -other if isinstance(other, int) else self.unknown()
+
+    def __floordiv__(self, other: object) -> _Symbol:
+        return self.then("chunk", other) if isinstance(other, int) else self.unknown()
+
+    def __eq__(self, other: Any) -> Any:
+        if not self.faces(other) or self.shift != other.shift:
+            return self.unknown()
+        return Rule(self.device, labels=(self.steps,))
+
+    def between(self, other: object, least: int | None, most: int | None) -> Rule:
+        if isinstance(other, int) and least is not None and not self.steps:
+            return Rule(self.device, is_exact=self.shift - other >= least)  # no index is below 0
+        distance = self - other
+        if not isinstance(distance, _Distance):
+            return self.unknown()
+        return distance.between(0, least, most)
+
+
+class _Distance(_Ordered):
+    """The key less the query if `is_ahead`, or else the reverse; plus `shift`."""
+
+    def __init__(self, device: Any, is_ahead: bool, steps: Steps, shift: int) -> None:
+        self.device, self.is_ahead, self.steps, self.shift = device, is_ahead, steps, shift
+
+    def __abs__(self) -> "_Size":
+        return _Size(self)
+
+    def abs(self) -> "_Size":
+        return _Size(self)
+
+    def between(self, other: object, least: int | None, most: int | None) -> Rule:
+        if not isinstance(other, int):
+            return self.unknown()
+        sign = 1 if self.is_ahead else -1
+        ends = [None if n is None else sign * (n + other - self.shift) for n in (least, most)]
+        low, high = ends[::sign]
+        return Rule(self.device, low, high, self.steps)
+
+
+class _Size(_Ordered):
+    """A distance without its sign."""
+
+    def __init__(self, distance: _Distance) -> None:
+        self.device, self.distance = distance.device, distance
+
+    def between(self, other: object, least: int | None, most: int | None) -> Rule:
+        if not isinstance(other, int) or most is None:
+            return self.unknown()
+        return self.distance.between(0, -other - most, other + most)
+
+
+class _Watching(TorchFunctionMode):
+    """Takes the calls of torch that are given a symbol."""
+
+    def __torch_function__(
+        self, function: Any, types: object, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if not _has_symbol(arguments):
+            return function(*arguments, **(options or {}))
+        if function is Tensor.__getitem__:
+            return _looked_up(*arguments)
+        return Rule("cpu", is_exact=False)
+
+
+def _has_symbol(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(_has_symbol(each) for each in value)
+    return isinstance(value, _Symbol)
+
+
+def _looked_up(table: Tensor, index: Any) -> _Symbol:
+    indices = index if isinstance(index, tuple) else (index,)
+    items = [isinstance(each, _Item) and each.table is None for each in indices]
+    # Only wide whole numbers are sure to count as the symbols do.
+    if table.dim() == len(indices) and table.dtype in (torch.int32, torch.int64):
+        if items == [True]:
+            return _Item(table.device, table)
+        if isinstance(indices[-1], _Place) and items[:-1] in ([], [True]):
+            return indices[-1].then("look", table)
+    return Rule(table.device, is_exact=False)
+
+
+def _same(first: Steps, second: Steps) -> bool:
+    return len(first) == len(second) and all(
+        step == other and (a == b if step == "chunk" else a is b)
+        for (step, a), (other, b) in zip(first, second, strict=True)
+    )
+
+
+def read(function: Callable[..., Any], device: Any) -> Rule:
+    symbols = _Item(device), _Symbol(device), _Place(device, False), _Place(device, True)
+    try:
+        with _Watching():
+            rule = function(*symbols)
+    except Exception:  # It needs real indices. If it fails on those too, that is raised then.
+        rule = None
+    return rule if isinstance(rule, Rule) else Rule(device, is_exact=False)
+
+
+def apply(steps: Steps, places: Tensor) -> Tensor:
+    """What the steps make of `places`, which is `[batch, length]`."""
+    for step, operand in steps:
+        if step == "chunk":
+            places = places // operand
+        elif step == "less":
+            places = places - operand[: places.shape[0], None]
+        elif operand.dim() == 1:
+            places = operand[places]
+        else:
+            places = operand[torch.arange(places.shape[0], device=places.device)[:, None], places]
+    return places

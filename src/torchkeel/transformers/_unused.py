@@ -1,16 +1,18 @@
-"""Refuses a model that asks for torchkeel, yet has no layer that would call it.
+"""Has a model say so if it asks for torchkeel, yet has no layer that would call it.
 
 transformers accepts any registered name for any model, and has no hook for a check. So this wraps
 `post_init`, with which every model's constructor ends. A model doesn't know there whether it is
 part of a larger one, which may well call torchkeel elsewhere. The refusal therefore waits for the
-first call, and a larger model withdraws those of its parts.
+first call, and a larger model withdraws those of its parts. A model that runs with SDPA only warns.
 """
 
 import functools
 import inspect
 import sys
+import warnings
 from typing import Any
 
+from torch.compiler import is_compiling
 from torch.nn import Module
 
 from .._core.native import UnsupportedError
@@ -20,7 +22,7 @@ _INTERFACE = frozenset({"ALL_ATTENTION_FUNCTIONS", "AttentionInterface"})
 
 def watch(base: Any) -> None:
     """Has every subclass of `base` checked once it is built."""
-    original = base.post_init
+    original, choose = base.post_init, base.get_correct_attn_implementation
     if getattr(original, "checks_for_torchkeel", False):
         return
 
@@ -34,8 +36,24 @@ def watch(base: Any) -> None:
             calls = any(hasattr(part, "is_transposed") for part in self.modules())
             _decide(self, _refuse_experts, calls or not layers)
 
+    @functools.wraps(choose)
+    def get_correct_attn_implementation(self: Any, *args: Any, **options: Any) -> Any:
+        name = choose(self, *args, **options)
+        if name == "torchkeel":
+            _enter_in_tables(type(self))
+        return name
+
     vars(post_init)["checks_for_torchkeel"] = True
     base.post_init = post_init
+    base.get_correct_attn_implementation = get_correct_attn_implementation
+
+
+def _enter_in_tables(kind: type) -> None:
+    """Some layers are chosen from a table by the attention's name. They keep their usual class."""
+    for base in kind.__mro__:
+        for name, table in getattr(sys.modules.get(base.__module__), "__dict__", {}).items():
+            if name.endswith("ATTENTION_CLASSES") and "eager" in table:
+                table.setdefault("torchkeel", table.get("sdpa", table["eager"]))
 
 
 def _classes(model: Module) -> set[type]:
@@ -62,11 +80,17 @@ def _decide(model: Module, refusal: Any, is_used: bool) -> None:
 
 
 def _refuse_attention(model: Any, _: object) -> None:
-    if model.config._attn_implementation == "torchkeel":
-        raise UnsupportedError(
-            f"{type(model).__name__} would never call torchkeel: any attention that it has is "
-            'outside the attention interface. Load it with attn_implementation="eager".'
-        )
+    if model.config._attn_implementation != "torchkeel":
+        return
+    cause = (
+        f"{type(model).__name__} would never call torchkeel: any attention that it has is "
+        "outside the attention interface."
+    )
+    if not model._supports_sdpa:
+        raise UnsupportedError(f'{cause} Load it with attn_implementation="eager".')
+    if not is_compiling():  # which can't warn
+        remedy = 'Load it with attn_implementation="sdpa", and call torchkeel.enable().'
+        warnings.warn(f"{cause} It keeps its own. {remedy}", stacklevel=2)
 
 
 def _refuse_experts(model: Any, _: object) -> None:
