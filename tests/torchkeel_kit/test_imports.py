@@ -14,8 +14,9 @@ from projects import REPOSITORY
 from torchkeel_kit import resources, toml_file
 from torchkeel_kit.cli import COMMANDS
 
-# Receipts are shared, and have a command besides. CMake calls `configure` as keel calls a command.
-ON_TOP = {*COMMANDS, "cli", "configure", "__main__"} - {"receipt"}
+# Receipts and the cache are shared, and have a command besides. CMake calls `configure` as keel
+# calls a command.
+ON_TOP = {*COMMANDS, "cli", "configure", "__main__"} - {"cache", "receipt"}
 # Programs that have the place of a command, in another's folder.
 PROGRAMS = {"build/hooks.py": "hooks", "releases/__main__.py": "record"}
 # The only uses of one command by another.

@@ -1,0 +1,1 @@
+"""`keel export`: lays built packages out for another system."""
