@@ -171,6 +171,13 @@ class Layout:
         """The same, with those of the siblings that it needs."""
         return [name for user in self.closure(library) for name in self.needs_outside(user)]
 
+    def wanted(self) -> set[str]:
+        """What its libraries need that another package could supply, and that isn't torch's."""
+        members = {member for library in self.artifact.libraries for member in self.scope(library)}
+        needs = {name for member in members for name in self.needs_outside(member)}
+        never = (sonames.TORCH, sonames.DRIVER, sonames.OTHER_BUILD, sonames.PYTHON)
+        return {name for name in needs if not any(family.match(name) for family in never)}
+
     def _scope(self, library: Binary) -> list[Binary]:
         """`library`, after every sibling that must be loaded for it."""
         tops = (*self.lenders(library), library)

@@ -2,6 +2,7 @@
 
 import configparser
 import email
+import email.message
 import json
 import re
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from packaging.metadata import RawMetadata, parse_email
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import parse_tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
@@ -82,14 +83,24 @@ def of_wheel(artifact: Artifact, texts: dict[str, bytes]) -> None:
     _of_core(artifact, texts[f"{folders[0]}/METADATA"])
     wheel = email.message_from_string(text("WHEEL"))
     if not artifact.tags:
-        lines = (line.strip() for line in wheel.get_all("Tag", []))
-        artifact.tags = frozenset(tag for line in lines for tag in _valid("Tag", line, parse_tag))
+        artifact.tags = _tags(wheel)
         if artifact.tags:
             _linux_only({tag.platform for tag in artifact.tags})
     _of_entry_points(artifact, text("entry_points.txt"))
     if artifact.format == "wheel":
         version = wheel.get("Wheel-Version", "").strip()
         artifact.defects += installability.of_wheel(artifact, folders[0], texts, version)
+
+
+def of_dist_info(artifact: Artifact, core: bytes, wheel: str = "") -> None:
+    """From the texts of METADATA and WHEEL, where no file is there to install."""
+    _of_core(artifact, core)
+    artifact.tags = _tags(email.message_from_string(wheel))
+
+
+def _tags(wheel: email.message.Message) -> frozenset[Tag]:
+    lines = (line.strip() for line in wheel.get_all("Tag", []))
+    return frozenset(tag for line in lines for tag in _valid("Tag", line, parse_tag))
 
 
 def _of_core(artifact: Artifact, text: bytes) -> None:

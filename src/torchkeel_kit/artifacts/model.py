@@ -70,8 +70,8 @@ class Artifact:
     scripts: list[str] = field(default_factory=list)
     # Each Python file, and a function that reads it.
     sources: dict[str, Callable[[], bytes]] = field(default_factory=dict)
-    # Of an installed package: the folder that its paths start from.
-    root: Path | None = None
+    # Of an installed package: where each of its binaries is.
+    places: dict[str, Path] = field(default_factory=dict)
     # What keeps installers from installing it rightly, and the invalid fields that they pass over.
     defects: list[str] = field(default_factory=list)
     ignored_fields: list[str] = field(default_factory=list)

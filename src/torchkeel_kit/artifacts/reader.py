@@ -26,6 +26,7 @@ MOST_BINARIES = 10_000
 # Python files are kept, compressed, up to these sizes: of one, and of all. The rest go unread.
 LARGEST_SOURCE, _MOST_SOURCE = 1 << 20, 128 << 20
 LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+_UNPACKED = ("folder", "library")
 _FOREIGN_NAME = re.compile(r"\.(dll|pyd|dylib)$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|(INPUT|GROUP|OUTPUT_FORMAT)\s*\()")
 _FOREIGN_MAGIC = {
@@ -37,8 +38,16 @@ _FOREIGN_MAGIC = {
 
 def read(path: Path) -> Artifact:
     """Raises InputError, in one line, for anything that is not a whole Linux artifact."""
-    try:
+    with refusing(path):
         return _read(path)
+
+
+@contextlib.contextmanager
+def refusing(what: object) -> Generator[None, None, None]:
+    """Turns what goes wrong in reading `what` into an InputError."""
+    try:
+        yield
+        return
     except RefusedError as error:
         problem = f"{error}."
     except (*archives.UNPACK_ERRORS, KeyError) as error:
@@ -47,7 +56,7 @@ def read(path: Path) -> Artifact:
         else:
             cause = mask(str(error)).partition("\n")[0][:300] or type(error).__name__
             problem = f"it is damaged: {cause}. Download or build it again."
-    raise InputError(plain(f"{path}: {problem}"))
+    raise InputError(plain(f"{what}: {problem}"))
 
 
 def _format(path: Path) -> Format:
@@ -81,7 +90,7 @@ def _read(path: Path) -> Artifact:
                 packed = zlib.compress(member.stream.read(), 1)
                 artifact.sources[name] = functools.partial(zlib.decompress, packed)
             elif not metadata.WANTED.fullmatch(name):
-                _examine(artifact, name, member.stream)
+                examine(artifact, name, member.stream, on_disk=artifact.format in _UNPACKED)
             elif (room := room - member.size) < 0:
                 raise RefusedError(
                     f"{name} takes its metadata past the limit of {MOST_METADATA >> 20} MiB. "
@@ -123,28 +132,27 @@ def _members(artifact: Artifact) -> Generator[Member, None, None]:
         yield from archives.of_conda(path)
 
 
-def _examine(artifact: Artifact, name: str, stream: IO[bytes]) -> None:
+def examine(artifact: Artifact, name: str, stream: IO[bytes], *, on_disk: bool) -> None:
     """Finds binaries by their content, whatever they are called."""
-    packed = artifact.format in ("wheel", "conda")
     head = stream.read(64)
     # A conda package's info folder holds its recipe and tests, which are not installed.
     installed = not (artifact.format == "conda" and name.startswith("info/"))
     if installed and head.startswith(elf.MAGIC):
         with contextlib.ExitStack() as stack:
-            if packed:
+            if not on_disk:
                 copy = stack.enter_context(tempfile.TemporaryFile())
                 copy.write(head)
                 shutil.copyfileobj(stream, copy, CHUNK)
                 stream = copy
-            add_binary(artifact, name, Window(stream))
+            _add_binary(artifact, name, Window(stream))
         return
     if installed:
         _refuse_impostor(artifact, name, head)
-    while artifact.format == "wheel" and stream.read(CHUNK):
+    while artifact.format == "wheel" and not on_disk and stream.read(CHUNK):
         pass  # zipfile compares the checksum at the member's end.
 
 
-def add_binary(artifact: Artifact, name: str, file: Window) -> None:
+def _add_binary(artifact: Artifact, name: str, file: Window) -> None:
     try:
         parsed = elf.read(file)
         if not parsed.is_device_code:

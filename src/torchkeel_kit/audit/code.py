@@ -14,7 +14,7 @@ class Code:
     """Each part is read when it is first asked for."""
 
     def __init__(self, layout: Layout, readable: Sequence[Artifact], versions: Versions) -> None:
-        """`readable` has those whose Python code counts. Without any, libraries are judged alone."""
+        """`readable` has those whose Python code counts. Without it, each library counts."""
         self._layout, self._versions = layout, versions
         self._packages = {a: Package(a) for a in readable if a.sources}
         self._trace = functools.cache(self._trace_of)
@@ -28,6 +28,11 @@ class Code:
     def trace(self) -> Trace:
         """Of the package itself."""
         return self._trace(self._layout.artifact) if self._layout.artifact.libraries else Trace()
+
+    def entries(self) -> list[str]:
+        """The modules that its users import."""
+        package = self._packages.get(self._layout.artifact)
+        return package.entries() if package else []
 
     def _mentions(self, library: Binary) -> bool:
         package = self._packages.get(self._layout.owners[library])

@@ -61,7 +61,7 @@ class Loader:
             for member in load.members
             for problem in demands.unmet(member, self.layout.artifact, target)
         ]
-        # The loader stops at the first missing library, but a missing symbol is a second thing to fix.
+        # The loader stops at the first fault, but one of another kind is a second thing to fix.
         firsts = [worst(libraries), worst(symbols), worst(others)]
         verdict = worst(firsts)
         reasons = [one.reason for one in firsts if one.reason and one.outcome is verdict.outcome]

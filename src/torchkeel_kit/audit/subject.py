@@ -24,6 +24,8 @@ class Setting:
     installed: Target | None = None
     # Those of its dependencies that supply libraries, at any depth. None if nobody has looked.
     suppliers: Sequence[Artifact] | None = None
+    # The minor releases that the user asks about.
+    asked: Sequence[str] = ()
     # For a build's own check: each library must load, whatever the Python code would forgive.
     every_library: bool = False
 
@@ -95,6 +97,10 @@ class Subject:
             for library in libraries
             for member in self.layout.scope(library)
         }
+
+    def always_loads(self, library: Binary) -> bool:
+        """Whether the package neither does without it nor has another build of it."""
+        return library in self.needed and not self.is_alternative(library)
 
     def is_top(self, library: Binary) -> bool:
         """Whether no sibling brings it in."""

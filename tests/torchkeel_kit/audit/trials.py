@@ -74,7 +74,9 @@ class Bench:
 
     def install(self, wheel, also=()):
         """Leaves the wheel, torch and what they need. Returns uv's complaint, if it has one."""
-        wanted = "\n".join([f"torch=={self.version}", "numpy", "packaging", *also, *_requirements(wheel)])
+        wanted = "\n".join(
+            [f"torch=={self.version}", "numpy", "packaging", *also, *_requirements(wheel)]
+        )
         options = ("--python", self.python, "--only-binary=:all:")
         done = _uv("pip", "compile", "-", "--no-annotate", *options, "-o", self._pins, given=wanted)
         if done.returncode == 0:

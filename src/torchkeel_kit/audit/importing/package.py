@@ -69,7 +69,7 @@ class Package:
         found = [
             library
             for stem in filter(None, stems)
-            for library in self._by_stem.get(stem) or self._by_stem.get(f"lib{stem}", ())
+            for library in self._by_stem.get(stem, self._by_stem.get(f"lib{stem}", []))
         ]
         patterns = [name for name in names if "*" in name]
         telling = [name for name in patterns if re.sub(r"^lib|\.so|[*._-]", "", name)]

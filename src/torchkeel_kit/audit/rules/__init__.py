@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from ..findings import Finding
 from ..subject import Subject
-from . import conda, linking, package, platform, torch_range
+from . import conda, linking, package, platform, process, torch_range
 
 _RULES: tuple[Callable[[Subject], Iterator[Finding]], ...] = (
     *package.RULES,
     *torch_range.RULES,
     *platform.RULES,
     *linking.RULES,
+    *process.RULES,
     *conda.RULES,
 )
 

@@ -20,10 +20,7 @@ def _layout(subject: Subject) -> Iterator[Finding]:
         for library in artifact.libraries
         if inside
         and library.path not in inside
-        and (
-            library.path.partition("/")[0] in packages - {"lib", "bin"}
-            or f"PyInit_{library.name.partition('.')[0]}" in library.elf.exports
-        )
+        and (library.path.partition("/")[0] in packages - {"lib", "bin"} or library.is_module)
     ]
     if astray:
         yield finding(

@@ -1,12 +1,17 @@
 """What it bundles and links that it should leave to torch or the host."""
 
+import re
 from collections.abc import Iterator
 
 from ...artifacts import sonames
+from ...releases import exports
+from .. import abi
 from ..findings import Finding, finding, some
 from ..subject import Subject
 
 _RELOCATABLE = ("$ORIGIN", "${ORIGIN}")
+_TORCH_PYTHON = "libtorch_python.so"
+_OLD_STRING = re.compile(r"(?:RK|[EOR])Ss")
 _BUNDLED = (
     ("bundled-torch", sonames.TORCH, "a second copy of torch can't share tensors or operators"),
     ("bundled-driver", sonames.DRIVER, "a driver library must match the host's kernel module"),
@@ -81,4 +86,32 @@ def _borrowed(subject: Subject) -> Iterator[Finding]:
         )
 
 
-RULES = (_bundled, _rpath, _linked, _borrowed)
+def _torch_python(subject: Subject) -> Iterator[Finding]:
+    is_for_any = any(tag.abi in ("abi3", "none") for tag in subject.artifact.tags)
+    table = exports.table(_TORCH_PYTHON)
+    for library, use in subject.own_uses.items():
+        if _TORCH_PYTHON in library.elf.needed and (is_for_any or ".abi3." in library.name):
+            yield finding(
+                "links-torch-python",
+                f"{library.path} is meant for every Python, but links {_TORCH_PYTHON}, which is "
+                "built for one. Register operators with STABLE_TORCH_LIBRARY, and don't link it.",
+                lenient=not any(map(table.minors_with, use.unstable)),
+            )
+
+
+def _string_abi(subject: Subject) -> Iterator[Finding]:
+    for library, use in subject.own_uses.items():
+        names = [symbol.name for symbol in library.elf.imports]
+        # torch has no function that takes the old string, which is mangled as `Ss`.
+        absent = any(_OLD_STRING.search(n) and not abi.exported_by(n) for n in use.unstable)
+        is_old = any(name.startswith(("_ZNSs", "_ZNKSs")) for name in names) or absent
+        if use.unstable and is_old and not any("__cxx11" in name for name in names):
+            yield finding(
+                "old-string-abi",
+                f"{library.path} calls torch with the old std::string, which no known torch has. "
+                "Build it without -D_GLIBCXX_USE_CXX11_ABI=0.",
+                lenient=not subject.always_loads(library) or not subject.declared_minors,
+            )
+
+
+RULES = (_bundled, _rpath, _linked, _borrowed, _torch_python, _string_abi)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ... import releases
 from ...artifacts.model import Binary
+from .. import demands
 from ..findings import Finding, finding, some
 from ..subject import Subject
 
@@ -44,9 +45,11 @@ def _python_tag(subject: Subject) -> Iterator[Finding]:
     tags = subject.artifact.tags
     abis = {tag.abi for tag in tags}
     label = some(sorted({f"{tag.interpreter}-{tag.abi}" for tag in tags}))
+    pythons = {python for target in subject.targets.values() for python in target.pythons}
+    oldest = demands.oldest_python(subject.artifact, tuple(sorted(pythons, key=releases.order)))
     for library in subject.artifact.libraries if tags else ():
         # Python's import goes by the suffix. dlopen doesn't.
-        is_module = f"PyInit_{library.name.partition('.')[0]}" in library.elf.exports
+        is_module = library.is_module
         suffix = re.search(r"\.cpython-(\d+t?)-", library.name)
         if suffix and abis != {f"cp{suffix[1]}"}:
             harm = "only that Python can import it" if is_module else "only its name is at fault"
@@ -62,6 +65,13 @@ def _python_tag(subject: Subject) -> Iterator[Finding]:
                 f"{library.path} uses CPython's C interface, in a wheel tagged {label}. "
                 "Tag the wheel abi3, or for one Python.",
                 lenient=library.name.endswith(".abi3.so"),
+            )
+        elif oldest and (later := demands.python_symbols_after(library, oldest)):
+            yield finding(
+                "python-tag",
+                f"{library.path} uses {some(later)}, which Python {oldest} lacks, in a wheel "
+                f"tagged {label}. Define Py_LIMITED_API for that Python, or raise the tag.",
+                lenient=not subject.always_loads(library),
             )
 
 

@@ -1,0 +1,1 @@
+"""`keel audit --env`: all that an environment has installed. Nothing in it is imported or run."""

@@ -1,0 +1,188 @@
+"""Judges each installed package that links torch, beside the installed torch and after upgrades."""
+
+import contextlib
+import functools
+import posixpath
+import shlex
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from ... import releases, terminal
+from ...artifacts.elf import Elf
+from ...artifacts.layout import Layout
+from ...artifacts.model import CONDA_TORCH, Artifact, Binary
+from ...errors import InputError
+from .. import report, targets
+from ..fetching import Index
+from ..findings import Finding, finding
+from ..subject import Setting, Subject
+from ..targets import Target
+from . import installed, prefix, remedies
+from .installed import Installed
+from .machine import Machine
+
+_TORCH = {"torch", *CONDA_TORCH}
+
+
+@dataclass(frozen=True)
+class Survey:
+    environment: prefix.Prefix
+    packages: int
+    torch: Target | None
+    upgrades: Sequence[str]
+    results: report.Results
+    unreadable: dict[str, str]
+
+    def show(self) -> None:
+        torch = f"torch {self.torch.version}" if self.torch else "no torch"
+        facts = f"Python {self.environment.python}; {torch}; {self.packages} packages"
+        terminal.line(
+            (str(self.environment.root), "bold"),
+            f": {facts}, {len(self.results)} of which link torch",
+        )
+        if self.torch and self.torch.minor not in releases.minors():
+            terminal.line(
+                f"  keel doesn't know torch {self.torch.minor}, and went by the installed files."
+            )
+        rows = [
+            [(s.artifact.label, ""), *report.marks(map(s.verdict, _columns(s, self.upgrades)))]
+            for s in self.results
+        ]
+        if rows and (self.torch or self.upgrades):
+            terminal.grid(["loads on torch", *["now"] * bool(self.torch), *self.upgrades], rows, 2)
+        for subject, findings in self.results.items():
+            if findings:
+                terminal.line((subject.artifact.label, "bold"))
+                report.show_findings(findings)
+        for error in self.unreadable.values():
+            terminal.line(("error", "bold red"), f": {error}")
+
+
+def of(word: str, upgrades: Sequence[str], waived: Collection[str]) -> Survey:
+    environment = prefix.find(word)
+    packages, machine = installed.of(environment), Machine(environment)
+    torch = _torch(environment, packages, machine)
+    subjects, unreadable = [], {}
+    for package in packages.values():
+        try:
+            if package.name not in _TORCH and package.may_link_torch():
+                subject = _subject(package.artifact, packages, machine, torch, environment.python)
+                subjects += [subject] if subject.stable is not None else []
+        except InputError as error:
+            unreadable[f"{package.name}=={package.version}"] = str(error)
+    index = functools.cache(lambda: Index(environment.python))
+
+    def findings(subject: Subject) -> list[Finding]:
+        found = _findings(subject, upgrades, index, environment)
+        return [replace(one, waived=one.code in waived) for one in found]
+
+    with ThreadPoolExecutor(4) as pool:
+        results = dict(zip(subjects, pool.map(findings, subjects), strict=True))
+    return Survey(environment, len(packages), torch, upgrades, results, unreadable)
+
+
+def _torch(
+    environment: prefix.Prefix, packages: dict[str, Installed], machine: Machine
+) -> Target | None:
+    package = packages.get("torch") or packages.get("pytorch")
+    if package is None:
+        return None
+    sites = [site for site in environment.sites if (site / "torch").is_dir()]
+    return machine.torch(package.version, (sites or environment.sites)[0])
+
+
+def _subject(
+    artifact: Artifact,
+    packages: dict[str, Installed],
+    machine: Machine,
+    torch: Target | None,
+    python: str,
+) -> Subject:
+    suppliers = _suppliers(artifact, packages)
+    owners = Layout(artifact, suppliers).owners
+
+    def here(target: Target) -> Target:
+        def on_disk(user: Binary, name: str) -> Elf | None:
+            path = owners[user].places[user.path]
+            found = machine.locate(path, name, upgraded=not target.is_installed)
+            return found[1] if found else None
+
+        return replace(target, pythons=(python,), on_disk=on_disk)
+
+    known = [here(targets.of_release(minor)) for minor in releases.minors()]
+    return Subject(artifact, suppliers, Setting(known, torch and here(torch), suppliers))
+
+
+def _suppliers(artifact: Artifact, packages: dict[str, Installed]) -> list[Artifact]:
+    """Its dependencies, at any depth but not through torch, that hold a library which it needs."""
+    found: list[Artifact] = []
+    wanted = Layout(artifact).wanted()
+    if artifact.format == "conda" or not wanted:
+        return found  # An RPATH leads to each of a conda package's.
+    below, queue = {}, [artifact]
+    for user in queue:  # It grows as we go.
+        for name in (dependency.name for dependency in user.dependencies):
+            if name in packages and name not in (*_TORCH, artifact.name) and name not in below:
+                below[name] = {*map(posixpath.basename, packages[name].libraries)}
+                with contextlib.suppress(InputError):
+                    queue.append(packages[name].described)
+    while holders := [name for name in below if below[name] & wanted]:
+        del below[holders[0]]
+        if (other := packages[holders[0]].artifact).format == artifact.format:
+            found.append(other)
+            wanted = Layout(artifact, found).wanted()
+    return found
+
+
+def _columns(subject: Subject, upgrades: Sequence[str]) -> list[Target]:
+    now = subject.setting.installed
+    return [*([now] if now else []), *(subject.targets[minor] for minor in upgrades)]
+
+
+def _findings(
+    subject: Subject, upgrades: Sequence[str], index: Callable[[], Index], where: prefix.Prefix
+) -> Iterator[Finding]:
+    artifact = subject.artifact
+
+    def remedy(target: Target) -> str:
+        return remedies.find(artifact, target, None if artifact.format == "conda" else index())
+
+    if not (subject.setting.installed or upgrades):
+        wanted = subject.range_to_declare or "torch"
+        yield finding("broken-now", f"It links torch, which is not installed. Install {wanted}.")
+    for target in _columns(subject, upgrades):
+        verdict, is_now = subject.verdict(target), target.is_installed
+        beside = (
+            f"Beside the installed torch {target.version}" if is_now else f"On torch {target.minor}"
+        )
+        if verdict.loads is False:
+            code = "broken-now" if is_now else "broken-by-upgrade"
+            # What counts is the state after the upgrade, which may mend it.
+            is_past = is_now and bool(upgrades)
+            advice = "" if is_past else f" {remedy(target)}"
+            yield finding(code, f"{beside} it {verdict.reason}.{advice}", lenient=is_past)
+        elif verdict.loads is None:
+            yield finding(
+                "undecided", f"{beside} it {verdict.reason}. {_trial(subject, target, where)}"
+            )
+        if verdict.loads is not False and not is_now and not subject.admits(target.version):
+            lines = ", ".join(dict.fromkeys(line.text for line in subject.declared))
+            yield finding(
+                "holds-torch-back",
+                f"It declares {lines}, so installers will object to {target.minor}. "
+                + remedy(target),
+            )
+
+
+def _trial(subject: Subject, target: Target, where: prefix.Prefix) -> str:
+    """The command that decides."""
+    entries = subject.code.entries()
+    if target.is_installed and entries:
+        words = [str(where.root / "bin" / "python"), "-c", f"import torch, {', '.join(entries)}"]
+        return f"Run `{shlex.join(words)}` to find out."
+    release = shlex.quote(subject.artifact.label)
+    if subject.artifact.format == "conda":
+        return f"Run `keel matrix PACKAGE --torch {target.minor}` on its file to find out."
+    fetch = f"pip download --no-deps --python-version {where.python} -d wheel {release}"
+    return f"Run `{fetch} && keel matrix wheel/*.whl --torch {target.minor}` to find out."
