@@ -15,7 +15,9 @@ cmake_policy(VERSION 3.25)
 
 set(KEEL_BACKEND "cpu" CACHE STRING "The backend that this build is for; `keel build` sets it")
 
+include("${CMAKE_CURRENT_LIST_DIR}/KeelHost.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/KeelPlan.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/KeelCpu.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/KeelLink.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/KeelBackends.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/KeelRocm.cmake")

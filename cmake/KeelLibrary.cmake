@@ -1,4 +1,4 @@
-# keel_add_library(<name> BACKEND cpu|cuda|rocm|xpu SOURCES <file>...
+# keel_add_library(<name> BACKEND cpu|cuda|rocm|xpu SOURCES <file>... [EACH_CPU <file>...]
 #                  [TORCH_MIN <minor>] [USES <library>...] [CATALOGUE <file>] [PACKAGE <folder>]
 #                  [LAZY [FAMILIES <family>...] [KERNELS <kernel>...]])
 #
@@ -18,11 +18,15 @@ endmacro()
 
 function(_keel_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "LAZY" "BACKEND;TORCH_MIN;CATALOGUE;PACKAGE"
-    "SOURCES;USES;FAMILIES;KERNELS")
+    "SOURCES;EACH_CPU;USES;FAMILIES;KERNELS")
   if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT arg_SOURCES)
     message(FATAL_ERROR "keel_add_library(${name}): can't use '${arg_UNPARSED_ARGUMENTS}"
       "${arg_KEYWORDS_MISSING_VALUES}'. It takes BACKEND and SOURCES, and may take TORCH_MIN, "
-      "USES, CATALOGUE, FAMILIES, KERNELS and PACKAGE, each with a value, and LAZY.")
+      "EACH_CPU, USES, CATALOGUE, FAMILIES, KERNELS and PACKAGE, each with a value, and LAZY.")
+  endif()
+  if(arg_EACH_CPU AND NOT arg_BACKEND STREQUAL "cpu")
+    message(FATAL_ERROR "keel_add_library(${name}): EACH_CPU is for BACKEND cpu. Move its files "
+                        "to SOURCES.")
   endif()
   set(part ${arg_FAMILIES} ${arg_KERNELS})
   if((arg_LAZY AND arg_CATALOGUE AND NOT part) OR (part AND NOT (arg_LAZY AND arg_CATALOGUE)))
@@ -67,6 +71,7 @@ function(_keel_add_library name)
   add_library(${name} ${kind} ${arg_SOURCES} ${stubs} ${plan_units})
   set_target_properties(${name} PROPERTIES
     PREFIX "" OUTPUT_NAME ${stem} POSITION_INDEPENDENT_CODE ON)
+  _keel_each_cpu(${name} "${folder}" "${arg_EACH_CPU}")
   _keel_shared_flags(${name} ${arg_BACKEND} ${plan_torch_version})
   target_include_directories(${name} PRIVATE "${folder}")
   target_include_directories(${name} SYSTEM PRIVATE ${plan_includes})
@@ -82,13 +87,17 @@ function(_keel_add_library name)
   set_property(SOURCE ${arg_SOURCES} APPEND PROPERTY COMPILE_OPTIONS ${plan_flags})
   set(index 0)
   foreach(unit IN LISTS plan_units)
-    set_property(SOURCE "${unit}" PROPERTY COMPILE_OPTIONS ${plan_unit_flags_${index}})
+    set_property(SOURCE "${unit}" PROPERTY COMPILE_OPTIONS ${plan_unit_flags_${index}}
+      -DKEEL_CPU_IS_CHECKED)
     math(EXPR index "${index} + 1")
   endforeach()
   if(COMMAND _keel_device_sources_${arg_BACKEND})
     cmake_language(CALL _keel_device_sources_${arg_BACKEND} ${arg_SOURCES} ${plan_units})
   endif()
-  _keel_hide_folders(${name} "${plan_includes}")
+  if(NOT SKBUILD_STATE STREQUAL "editable")
+    _keel_hide_folders(${name} "${plan_includes}")
+  endif()
+  _keel_record_inputs("${plan_includes}")
 
   set(destination "${package}/lib/${arg_BACKEND}")
   install(FILES ${plan_licences} DESTINATION "${destination}/licenses")
@@ -109,7 +118,7 @@ function(_keel_add_library name)
 
   install(TARGETS ${name} LIBRARY DESTINATION "${destination}")
   _keel_install_manifest(${name} "${folder}" "${destination}" ${stem}.json)
-  _keel_clear_rpath(${name} "${destination}")
+  _keel_set_rpath(${name} "${destination}")
 endfunction()
 
 function(_keel_install_manifest target folder destination file)
@@ -187,6 +196,20 @@ function(_keel_shared_flags target backend torch_version)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
+  _keel_harden(${target})
+  _keel_check_baseline(${target})
+  if(KEEL_HOST_PREFIX)
+    target_include_directories(${target} SYSTEM PRIVATE "${KEEL_HOST_PREFIX}/include")
+    target_link_directories(${target} PRIVATE "${KEEL_HOST_PREFIX}/lib")
+  endif()
+  # `keel build` moves the lines of code into a file of their own. clang and icpx would also put
+  # them into device code, where they would stay.
+  if(KEEL_DEBUG)
+    _keel_host_flag(${target} -g)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>")
+  elseif(DEFINED ENV{KEEL_RECORD} AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    _keel_host_flag(${target} -g1)
+  endif()
 
   find_program(KEEL_COMPILER_CACHE NAMES ccache sccache DOC "Compiler cache; OFF for none")
   foreach(language CXX CUDA)

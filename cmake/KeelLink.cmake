@@ -42,10 +42,36 @@ function(_keel_link_old_libstdcxx target)
   endif()
 endfunction()
 
-# torch is imported first, so every dependency is found among the loaded libraries. conda's gcc adds
-# an RPATH of its own; CMake clears it in place, where patchelf would move device code around.
-function(_keel_clear_rpath target destination)
+# Full RELRO, a build ID, and a stack protector.
+function(_keel_harden target)
+  target_link_options(${target} PRIVATE "LINKER:-z,relro,-z,now,-z,noexecstack,--build-id=sha1")
+  _keel_host_flag(${target} -fstack-protector-strong)
+endfunction()
+
+# A flag for the code that runs on the CPU.
+function(_keel_host_flag target flag)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:${flag}>" "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${flag}>")
+endfunction()
+
+# torch is imported first, so its libraries are found among the loaded ones. Only those of
+# `host-requires` need an RPATH, which in a wheel is auditwheel's to add. conda's gcc adds one of
+# its own; CMake changes it in place, where patchelf would move device code around.
+function(_keel_set_rpath target destination)
   set_target_properties(${target} PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH "")
   set(installed "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${destination}")
-  install(CODE "file(RPATH_REMOVE FILE \"${installed}/$<TARGET_FILE_NAME:${target}>\")")
+  set(file "FILE \"${installed}/$<TARGET_FILE_NAME:${target}>\"")
+  if(KEEL_HOST_PREFIX AND SKBUILD_STATE STREQUAL "editable")
+    set(rpath "${KEEL_HOST_PREFIX}/lib")
+  elseif(KEEL_HOST_PREFIX AND DEFINED ENV{CONDA_BUILD})
+    string(REGEX REPLACE "[^/]+" ".." up "python3/site-packages/${destination}")
+    set(rpath "$ORIGIN/${up}")
+  else()
+    install(CODE "file(RPATH_REMOVE ${file})")
+    return()
+  endif()
+  # This leaves room for it.
+  string(REPLACE "$" "_" placeholder "${rpath}")
+  target_link_options(${target} PRIVATE "LINKER:-rpath,${placeholder}")
+  install(CODE "file(RPATH_SET ${file} NEW_RPATH [==[${rpath}]==])")
 endfunction()

@@ -20,8 +20,8 @@ function(_keel_kit_dir out)
   endif()
 endfunction()
 
-# Writes <folder>/plan.cmake. The other arguments go to torchkeel_kit.configure.
-function(_keel_write_plan folder uses)
+# Sets `python` and `environment`, for `cmake -E env`, to run a module of the kit.
+macro(_keel_find_python)
   _keel_kit_dir(kit)
   cmake_path(GET kit PARENT_PATH import_root)
   _keel_setting(python KEEL_PYTHON)
@@ -33,7 +33,11 @@ function(_keel_write_plan folder uses)
     set(python "${Python_EXECUTABLE}")
     set(environment --modify "PYTHONPATH=path_list_prepend:${import_root}")
   endif()
+endmacro()
 
+# Writes <folder>/plan.cmake. The other arguments go to torchkeel_kit.configure.
+function(_keel_write_plan folder uses)
+  _keel_find_python()
   foreach(library IN ITEMS torch hip ${uses})
     string(MAKE_C_IDENTIFIER "KEEL_${library}_DIR" variable)
     string(TOUPPER "${variable}" variable)
@@ -49,5 +53,19 @@ function(_keel_write_plan folder uses)
     RESULT_VARIABLE failed)
   if(failed)
     message(FATAL_ERROR " keel_add_library: ${reason}")
+  endif()
+endfunction()
+
+# At install, writes what has gone into the build to the folder that `keel build` names. A recipe's
+# compilers and libraries are gone by the time that it could look itself.
+function(_keel_record_inputs includes)
+  if(DEFINED ENV{KEEL_RECORD})
+    _keel_find_python()
+    install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [==[${CMAKE_COMMAND}]==] -E env
+      [==[PYTHONPATH=${import_root}]==] --unset=PYTHONNOUSERSITE --
+      [==[${python}]==] -B -m torchkeel_kit.configure.record [==[${CMAKE_BINARY_DIR}]==]
+      [==[${CMAKE_SOURCE_DIR}]==] [==[${CMAKE_MAKE_PROGRAM}]==] [==[${CMAKE_CXX_COMPILER}]==]
+      [==[${KEEL_HOST_PREFIX}]==] [==[${includes};${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}]==]
+      [==[${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES};${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES}]==])")
   endif()
 endfunction()

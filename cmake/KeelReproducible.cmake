@@ -3,6 +3,7 @@
 function(_keel_hide_folders target includes)
   # __FILE__ ends up in error messages. Where folders nest, the last rule that matches applies.
   _keel_kit_dir(kit)
+  list(APPEND includes ${KEEL_HOST_PREFIX})
   list(TRANSFORM includes APPEND "=include")
   foreach(rule IN ITEMS
       "${PROJECT_SOURCE_DIR}=." "${PROJECT_BINARY_DIR}=build" "${kit}=torchkeel_kit" ${includes})

@@ -1,9 +1,10 @@
 // Compiled with no instruction-set flags: with them, the detection itself could raise SIGILL.
 #include "cpu/context.h"
 
+#include <keel/path_cap.h>
+
 #include <cstdlib>
 
-#include "common/path_cap.h"
 #include "cpu/arch/detect.h"
 
 namespace torchkeel::cpu {
@@ -20,7 +21,7 @@ char* allocate(size_t bytes) {
 
 Path choose_path() {
   static const CpuFeatures present = detect_features();
-  int path = path_cap("TORCHKEEL_CPU", kPathNames);
+  int path = keel::path_cap("TORCHKEEL_CPU", kPathNames);
   while ((kPathNeeds[path] & ~present) != 0) --path;
   return static_cast<Path>(path);
 }

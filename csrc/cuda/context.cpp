@@ -1,5 +1,7 @@
 #include "cuda/context.h"
 
+#include <keel/path_cap.h>
+
 #include <keel/gpu_targets.h>
 
 #include <algorithm>
@@ -7,7 +9,6 @@
 #include <mutex>
 #include <set>
 
-#include "common/path_cap.h"
 #include "gpu/devices.h"
 
 namespace torchkeel::cuda {
@@ -53,7 +54,7 @@ gpu::Device<Path> inspect(int device) {
 }  // namespace
 
 Context make_context(int device, void* stream, gpu::Allocator allocator) {
-  const Path cap = static_cast<Path>(path_cap("TORCHKEEL_CUDA", kPathNames));
+  const Path cap = static_cast<Path>(keel::path_cap("TORCHKEEL_CUDA", kPathNames));
   return gpu::make_context<Context>(device, stream, allocator, cap, inspect);
 }
 

@@ -1,8 +1,9 @@
 #include "rocm/context.h"
 
+#include <keel/path_cap.h>
+
 #include <keel/gpu_targets.h>
 
-#include "common/path_cap.h"
 #include "gpu/devices.h"
 
 namespace torchkeel::rocm {
@@ -21,7 +22,7 @@ gpu::Device<Path> inspect(int device) {
 }  // namespace
 
 Context make_context(int device, void* stream, gpu::Allocator allocator) {
-  const Path cap = static_cast<Path>(path_cap("TORCHKEEL_ROCM", kPathNames));
+  const Path cap = static_cast<Path>(keel::path_cap("TORCHKEEL_ROCM", kPathNames));
   return gpu::make_context<Context>(device, stream, allocator, cap, inspect);
 }
 

@@ -1,8 +1,9 @@
 #include "xpu/context.h"
 
+#include <keel/path_cap.h>
+
 #include <algorithm>
 
-#include "common/path_cap.h"
 #include "gpu/devices.h"
 #include "xpu/queue.h"
 
@@ -45,7 +46,7 @@ gpu::Device<Path> inspect(const sycl::device& device) {
 }  // namespace
 
 Context make_context(int device, gpu::Stream queue, gpu::Allocator allocator) {
-  const auto cap = static_cast<Path>(path_cap("TORCHKEEL_XPU", kPathNames));
+  const auto cap = static_cast<Path>(keel::path_cap("TORCHKEEL_XPU", kPathNames));
   return gpu::make_context<Context>(device, queue, allocator, cap, [&](int) {
     return checked("reading the GPU's properties",
                    [&] { return inspect(queue_of(queue).get_device()); });

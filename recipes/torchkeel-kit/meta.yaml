@@ -28,7 +28,7 @@ requirements:
     - jinja2 >=3.1
     - junitparser >=4
     - msgspec >=0.19
-    - packaging >=24
+    - packaging >=24.2
     - pip >=23
     - py-rattler >=0.26
     - pyelftools >=0.31

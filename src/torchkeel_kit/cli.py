@@ -15,11 +15,14 @@ from .errors import KeelError
 COMMANDS = {
     "build": "build a project's wheels and conda packages",
     "port": "build an existing extension, unchanged, for every torch release and Python",
+    "develop": "install a project so that an edit takes effect at the next import",
     "audit": "say on which torch releases artifacts load, without running them",
     "matrix": "install artifacts beside each torch release, and run them there",
     "index": "make or extend a static site that pip, uv, conda and pixi install from",
+    "export": "lay built packages out for another system, such as Hugging Face's kernels",
     "new": "start a project with one operator for CPU and CUDA, its tests, recipes and CI",
     "path": "print where the kit's CI scripts, CMake package or cibuildwheel settings are",
+    "cache": "show what the kit keeps on this machine, or prune it",
     "receipt": "list a project's receipts, or show what one selects",
 }
 

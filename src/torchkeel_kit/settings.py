@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from . import backends, toml_file
 from .errors import InputError
 from .finding_codes import CODES
+from .toolchains import host
 
 SCHEMA = 1
 # The name, among those of the backends, of a distribution that compiles nothing.
@@ -18,6 +19,7 @@ class _Keel(toml_file.Model, frozen=True):
     test_command: str = ""
     test_requires: tuple[str, ...] = ()
     waive: tuple[str, ...] = ()
+    host_requires: tuple[str, ...] = ()
 
 
 class _Folders(toml_file.Model, frozen=True):
@@ -43,6 +45,8 @@ class Settings:
     name: str = ""
     # Codes of the audit's findings.
     waive: tuple[str, ...] = ()
+    # None lets CMake find the machine's own libraries.
+    host_requires: tuple[str, ...] | None = None
 
     def owns(self, distribution: str) -> bool:
         """Whether `distribution` is this project or a backend of it. Without names, it is."""
@@ -77,7 +81,16 @@ def load(project: Path) -> Settings:
         test_requires=keel.test_requires,
         name=canonicalize_name(file.table("project").get("name", str, "")),
         waive=keel.waive,
+        host_requires=host_requires(table) if "host-requires" in table else None,
     )
+
+
+def host_requires(table: toml_file.Table) -> tuple[str, ...]:
+    specs = table.get("host-requires", tuple[str, ...], ())
+    for spec in specs:
+        if not host.SPEC.fullmatch(spec):
+            table.fail("host-requires", f"can't use {spec!r}. {host.SPEC_FORM}", spec)
+    return specs
 
 
 def _own_backend(file: toml_file.Table) -> str:

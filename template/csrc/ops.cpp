@@ -1,5 +1,7 @@
 // The binding: schema, checks, allocation and stream. It is compiled into every backend.
 #include <keel/binding.h>
+#include <keel/cpu.h>
+#include <torch/csrc/stable/ops.h>
 
 #include "swiglu.h"
 
@@ -12,16 +14,21 @@ template <class T>
 Tensor run(const keel::Call& call, const Tensor& gate, const Tensor& up) {
   Tensor out = call.empty(gate.sizes());
   if (out.numel() == 0) return out;
-#if defined(KEEL_BACKEND_CUDA)
-  const keel::DeviceScope scope(call.place());
-  void* const stream = scope.stream();
-#else
-  void* const stream = nullptr;
-#endif
   const Tensor dense_gate = gate.is_contiguous() ? gate : call.copy(gate, call.place());
   const Tensor dense_up = up.is_contiguous() ? up : call.copy(up, call.place());
-  launch_swiglu(dense_gate.const_data_ptr<T>(), dense_up.const_data_ptr<T>(),
-                out.mutable_data_ptr<T>(), out.numel(), stream);
+  const T *a = dense_gate.const_data_ptr<T>(), *b = dense_up.const_data_ptr<T>();
+  T* const result = out.mutable_data_ptr<T>();
+#if defined(KEEL_BACKEND_CUDA)
+  const keel::DeviceScope scope(call.place());
+  swiglu_cuda(a, b, result, out.numel(), scope.stream());
+#else
+  keel::cpu::with_best([&](auto cpu) {
+    // These are torch's own threads, so it obeys torch.set_num_threads and needs no OpenMP.
+    torch::stable::parallel_for(0, out.numel(), 32768, [=](int64_t begin, int64_t end) {
+      swiglu_cpu<decltype(cpu)>(a + begin, b + begin, result + begin, end - begin);
+    });
+  });
+#endif
   return out;
 }
 

@@ -46,3 +46,4 @@ test:
 
 about:
   summary: A fused SwiGLU for every torch release
+  license: LicenseRef-Proprietary

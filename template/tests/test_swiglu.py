@@ -20,6 +20,14 @@ def test_values(device, dtype, rows):
     torch.testing.assert_close(swiglu(gate, up), expected.to(dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_extremes(device, dtype):
+    special = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30])
+    gate = torch.cat([special, torch.linspace(-800, 800, 20001)]).to(device, dtype)
+    expected = torch.nn.functional.silu(gate.double()).to(dtype)
+    torch.testing.assert_close(swiglu(gate, torch.ones_like(gate)), expected, equal_nan=True)
+
+
 def test_gradients_and_tracing(device):
     options = {"device": device, "dtype": torch.float64, "requires_grad": True}
     inputs = torch.randn(3, 5, **options), torch.randn(3, 5, **options)

@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import conda, index_config, resources, toolchains
 from ..backends import Image
 from ..errors import InputError
+from ..provenance import source
 from ..receipt import model
 from . import frontend, process, staging, wheel
 from .job import Job
@@ -58,6 +59,7 @@ def prepare(job: Job, scratch: Path) -> Call:
     folder = scratch / "project"
     top = staging.stage(job.root, job.source, folder)
     _pack_kit(folder / ".keel")
+    source.save(source.of_project(job.root), folder / ".keel")
     receipt = job.receipt
     if model.is_path(receipt):
         if not Path(receipt).is_relative_to(top):
@@ -90,9 +92,9 @@ def _pack_kit(folder: Path) -> None:
         **{f"torchkeel_kit/{resources.SHARE}/{n}": resources.ROOT / n for n in resources.SHARED},
     }
     members = {
-        Path(name, path.relative_to(source)).as_posix(): path
-        for name, source in sources.items()
-        for path in (source, *source.rglob("*"))
+        Path(name, path.relative_to(top)).as_posix(): path
+        for name, top in sources.items()
+        for path in (top, *top.rglob("*"))
         if path.is_file() and path.suffix != ".pyc"
     }
     folder.mkdir()

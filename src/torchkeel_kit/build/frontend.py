@@ -15,6 +15,8 @@ from uv import find_uv_bin
 from .. import cache, index_config
 from ..errors import InputError, KeelError
 from ..progress import say
+from ..provenance import Part, tools
+from ..toolchains import exact
 from . import process
 
 # The date of every archive member. A commit's date would make the wheel that is built from an
@@ -53,7 +55,7 @@ def requirements(project: Path) -> list[str]:
 
 def call(
     project: Path,
-    kind: Literal["wheel", "sdist"],
+    kind: Literal["wheel", "sdist", "editable"],
     out: Path,
     settings: Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
@@ -87,6 +89,7 @@ def install(python: Path, wanted: Collection[str]) -> None:
 
 def environment(wanted: Collection[str]) -> Path:
     """A virtual environment with these packages. It is cached, so the next build is offline."""
+    wanted = exact.narrowed("pip", wanted)
 
     def fill(folder: Path) -> None:
         create = [find_uv_bin(), "venv", "-q", "--no-project", "--python", sys.executable, folder]
@@ -95,3 +98,7 @@ def environment(wanted: Collection[str]) -> Path:
 
     name = cache.key(sys.executable, sys.version, *wanted)
     return cache.ensure(cache.root() / "build-tools" / name, fill)
+
+
+def tools_of(wanted: Collection[str]) -> list[Part]:
+    return tools.of_builder(environment(wanted), wanted)

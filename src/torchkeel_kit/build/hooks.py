@@ -8,10 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .. import cli, files, settings
+from .. import cli, files, provenance, settings
 from ..audit.command import check_built
 from ..backends import Image
-from . import frontend, repair
+from ..provenance import source
+from ..toolchains import host
+from . import finish, frontend
+
+_HOST = Path(".keel", "host")
+_RECORD = Path(".keel", "record")
 
 
 def _prepare(arguments: argparse.Namespace, project: settings.Settings) -> None:
@@ -22,13 +27,21 @@ def _prepare(arguments: argparse.Namespace, project: settings.Settings) -> None:
     if built.backend and built.backend.image is Image.NEEDS_THE_TOOLCHAIN:
         prefix = built.backend.compilers(platform.machine()).prefix
         Path(".keel", built.backend.name).symlink_to(prefix)
+    if project.host_requires is not None:
+        _HOST.symlink_to(host.install(project.host_requires))
+    _RECORD.mkdir(exist_ok=True)
 
 
 def _repair(arguments: argparse.Namespace, project: settings.Settings) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        wheel = repair.repair(
-            arguments.wheel, Path(scratch), platform.machine(), os.environ["PATH"]
+        origin = finish.Origin(
+            provenance.recorded(_RECORD),
+            source.of_project(Path(".keel")),
+            platform.machine(),
+            os.environ["PATH"],
+            _HOST.resolve() if _HOST.exists() else None,
         )
+        wheel = finish.wheel(arguments.wheel, origin, Path(scratch))
         check_built([wheel], project.waive)
         files.copy(wheel, arguments.out / wheel.name)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..backends import Backend
 from ..settings import PURE
+from ..toolchains import host
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Job:
     recipe: Path | None = None
     # Whether it works only beside another distribution, as a GPU backend does.
     is_addition: bool = False
+    # None lets CMake find the machine's own libraries.
+    host_requires: tuple[str, ...] | None = None
+    # Whether it starts afresh, with no build folder and no compiler cache.
+    clean: bool = False
+
+    @property
+    def host(self) -> Path | None:
+        """The environment of its host-requires, which is installed if need be."""
+        wanted = self.host_requires if self.backend else None
+        return None if wanted is None else host.install(wanted)
 
     @property
     def name(self) -> str:

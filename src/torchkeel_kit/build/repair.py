@@ -21,32 +21,45 @@ _TORCH_LIBRARIES = (
     *(pattern for backend in backends.ALL.values() for pattern in backend.left_to_torch),
 )
 
+_TOO_NEW = (
+    "A shared C++ library of conda-forge usually needs a later libstdc++ than a wheel may. "
+    "Take its static or header-only package, or compile it in the project."
+)
 
-def repair(raw: Path, out: Path, architecture: str, path: str) -> Path:
-    """`out` is a folder without wheels, and `path` a PATH that has patchelf."""
+
+def repair(raw: Path, out: Path, architecture: str, path: str, host: Path | None) -> Path:
+    """`out` is a folder without wheels, `path` a PATH that has patchelf, and `host` the environment
+    of host-requires."""
     tag = toolchains.manylinux_tag(architecture)
     command = [sys.executable, "-m", "auditwheel", "repair", "--plat", tag, "--only-plat"]
     command += [f"--exclude={library}" for library in _TORCH_LIBRARIES]
     variables = {"PATH": path, **frontend.reproducible()}
+    if host:
+        variables["LD_LIBRARY_PATH"] = str(host / "lib")
     process.run(
         [*command, "-w", out, raw],
         f"repair for {tag}",
         variables,
         quiet=True,
-        diagnose=lambda: _check_dependencies(raw),
+        remedy=_TOO_NEW if host else "",
+        diagnose=lambda: _check_dependencies(raw, host),
     )
     (repaired,) = out.glob("*.whl")
+    check_device_code(raw, repaired)
+    return repaired
+
+
+def check_device_code(raw: Path, repaired: Path) -> None:
     after = _device_code(repaired)
     for library, digest in _device_code(raw).items():
         if after.get(library) != digest:
             raise KeelError(
-                f"auditwheel changed the device code in {library} while bundling a dependency. "
+                f"patchelf changed the device code in {library} while bundling a dependency. "
                 "Link that dependency statically."
             )
-    return repaired
 
 
-def _check_dependencies(wheel: Path) -> None:
+def _check_dependencies(wheel: Path, host: Path | None) -> None:
     """auditwheel blames "too-recent versioned symbols" for a library that it can't find."""
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder)
@@ -55,10 +68,12 @@ def _check_dependencies(wheel: Path) -> None:
                 if file.read(len(elf.MAGIC)) != elf.MAGIC:
                     continue
             needs = lddtree.ldd(path, exclude=frozenset(_TORCH_LIBRARIES)).libraries
-            if lost := [name for name, found in needs.items() if not found.realpath]:
+            lost = [name for name, found in needs.items() if not found.realpath]
+            if lost := [name for name in lost if not (host and (host / "lib" / name).exists())]:
                 raise KeelError(
                     f"{path.relative_to(folder)} needs {', '.join(lost)}, which can't be found to "
-                    "go into the wheel. Put its folder on LD_LIBRARY_PATH, or link it statically."
+                    "go into the wheel. Name its package in host-requires, put its folder on "
+                    "LD_LIBRARY_PATH, or link it statically."
                 )
 
 

@@ -2,19 +2,12 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
+
+from ..provenance.source import git
 
 _NOT_SOURCES = shutil.ignore_patterns(".git", ".pixi", ".venv", "__pycache__")
 _OUTPUTS = ("build", "dist")
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return ""
-    return os.fsdecode(done.stdout)
 
 
 def stage(project: Path, other: Path, into: Path) -> Path:
@@ -23,10 +16,10 @@ def stage(project: Path, other: Path, into: Path) -> Path:
     It is the project's repository without what git ignores. For a project that git doesn't track,
     it is the smallest such folder.
     """
-    if _git(project, "ls-files"):
-        top = Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
+    if git(project, "ls-files"):
+        top = Path(git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
         if other.is_relative_to(top):
-            listed = _git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+            listed = git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
             _copy(top, list(filter(None, listed.split("\0"))), into)
             return top
     top = Path(os.path.commonpath([project, other]))

@@ -14,7 +14,10 @@ from pathlib import Path
 from ..errors import KeelError
 from .condarc import channel, network
 
-__all__ = ["channel", "create", "network", "worker"]
+__all__ = ["UnsolvableError", "channel", "create", "network", "worker"]
+
+# The exit status of a worker that was given specs which nothing meets.
+UNSOLVABLE = 3
 
 
 def worker(function: str, *arguments: object) -> tuple[list[str], dict[str, str]]:
@@ -25,10 +28,19 @@ def worker(function: str, *arguments: object) -> tuple[list[str], dict[str, str]
     return [*command, json.dumps(arguments, default=str)], variables
 
 
-def create(prefix: Path, specs: Sequence[str], *, dependencies: bool = True) -> None:
-    """Installs the packages that match `specs` into the folder `prefix`."""
+class UnsolvableError(KeelError):
+    """The channel answered, and has no packages that meet the specs. Its text is the solver's."""
+
+
+def create(
+    prefix: Path, specs: Sequence[str], *, dependencies: bool = True, glibc: str = ""
+) -> None:
+    """Installs the packages that match `specs` into `prefix`, for `glibc` or else the machine's."""
     command, variables = worker("install" if dependencies else "install_alone", prefix, specs)
+    variables |= {"CONDA_OVERRIDE_GLIBC": glibc} if glibc else {}
     child = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    if child.returncode == UNSOLVABLE and glibc:
+        raise UnsolvableError(" ".join(child.stderr.split()))
     if child.returncode != 0:
         raise KeelError(
             f"could not install {', '.join(specs)} from {channel()}: {child.stderr.strip()}\n"

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import rattler
+from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-from . import condarc
+from . import UNSOLVABLE, condarc
 
 _KEPT = ("python", "pytorch", "libtorch")
 
@@ -82,5 +83,5 @@ if __name__ == "__main__":
         print("\n" + json.dumps(asyncio.run(work(*json.loads(sys.argv[2])))), flush=True)
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
-        os._exit(1)
+        os._exit(UNSOLVABLE if isinstance(error, SolverError | InvalidMatchSpecError) else 1)
     os._exit(0)

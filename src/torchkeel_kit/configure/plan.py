@@ -79,6 +79,7 @@ def write_plan(request: Request) -> None:
     kernels = catalogue.load(request.catalogue) if request.catalogue else None
     gpu_targets, receipt = _kernels(request, kernels, out)
     out.add("flags", request.backend.flags("", gpu_targets, request.architecture) or ())
+    _instruction_sets(request, out)
     listed = "".join(f'"{target}", ' for target in gpu_targets)
     out.write("keel_gpu_targets.inc", f"{listed}\n")
     manifest = {
@@ -99,6 +100,15 @@ def write_plan(request: Request) -> None:
     _licences(request, out)
     out.write("manifest.json", json.dumps(manifest, indent=2) + "\n")
     out.finish()
+
+
+def _instruction_sets(request: Request, out: _Output) -> None:
+    """Those that EACH_CPU compiles for, under their names in <keel/cpu.h>."""
+    for name, needs in {"Portable": "", "Avx2": "avx2", "Avx512": "avx512"}.items():
+        flags = backends.DEFAULT.flags(needs, (), request.architecture)
+        if flags is not None:
+            out.add("cpus", [name])
+            out.add(f"cpu_flags_{name}", flags)
 
 
 def _link_stubs(request: Request, out: _Output) -> None:

@@ -8,11 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+
 from .. import resources
 from ..errors import InputError
 from ..progress import say
 
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
+# The template's, which grants nothing.
+_NO_LICENCE = "LicenseRef-Proprietary"
 # Python packages that the project imports, or may be installed beside.
 _TAKEN = {"torch", "torchgen", "functorch", "torchkeel", "torchkeel_kit", "numpy", "pytest"}
 # Those that torch registers operators in, at import or later. A test holds it to torch's own list.
@@ -29,16 +33,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder", type=Path, metavar="NAME", help="the project's name, or a path that ends in it"
     )
+    parser.add_argument(
+        "--license",
+        default=_NO_LICENCE,
+        metavar="SPDX",
+        help=f"such as MIT; default: {_NO_LICENCE}",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.folder.resolve()
     package = _package(folder.name)
+    try:
+        licence = canonicalize_license_expression(arguments.license)
+    except InvalidLicenseExpression as error:
+        raise InputError(f"--license: {error}. Give an SPDX name, such as Apache-2.0.") from error
     if folder.exists() and not (folder.is_dir() and {p.name for p in folder.iterdir()} <= {".git"}):
         raise InputError(f"{arguments.folder} exists and is not empty. Choose another name.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".keel-", dir=folder.parent) as draft:
-        _write(Path(draft), package)
+        _write(Path(draft), package, licence)
         folder.mkdir(exist_ok=True)
         for path in Path(draft).iterdir():
             path.rename(folder / path.name)
@@ -61,8 +75,12 @@ def _package(name: str) -> str:
     return package
 
 
-def _write(folder: Path, package: str) -> None:
-    names = {"keel_template": package, "keel-template": package.replace("_", "-")}
+def _write(folder: Path, package: str, licence: str) -> None:
+    names = {
+        _NO_LICENCE: licence,
+        "keel_template": package,
+        "keel-template": package.replace("_", "-"),
+    }
 
     def renamed(text: str) -> str:
         return re.sub("|".join(names), lambda match: names[match[0]], text)

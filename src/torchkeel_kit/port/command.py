@@ -7,12 +7,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import files, reports, toolchains
+from .. import reports, toolchains
 from ..audit.command import check_built
+from ..build import finish, likeness, outputs
 from ..errors import InputError, KeelError
 from ..progress import say, step
 from ..terminal import plain
-from . import cautions, packages, source, testing
+from ..toolchains import host
+from . import cautions, origin, packages, source, testing
 from .compiler import Compiler
 from .obstacles import Obstacle, distinct
 from .preparation import Preparation, Prepared
@@ -47,6 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Python package that setup.py imports but doesn't declare",
     )
     parser.add_argument(
+        "--host-requires",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="a library of conda-forge that its C++ needs",
+    )
+    likeness.add_argument(parser)
+    parser.add_argument(
         "--test",
         action="store_true",
         help="then run it, and its recipe's tests, beside the oldest and newest torch",
@@ -57,13 +67,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _package(
-    prepared: Prepared, libraries: dict[str, Path], kinds: Sequence[str], scratch: Path
+    prepared: Prepared,
+    libraries: dict[str, Path],
+    made: finish.Origin,
+    kinds: Sequence[str],
+    scratch: Path,
 ) -> list[Path]:
-    wheel = packages.wheel(prepared.declared.wheel, libraries, prepared.tools, scratch)
-    built = [wheel] if "wheel" in kinds else []
+    raw = packages.wheel(prepared.declared.wheel, libraries, prepared.tools, scratch)
+    built = [finish.wheel(raw, made, scratch)] if "wheel" in kinds else []
     if "conda" in kinds:
         with step("building the conda package"):
-            built += packages.conda(wheel, prepared.tools, scratch)
+            unfinished = packages.conda(raw, prepared.tools, scratch)
+            built += [finish.conda(package, made, scratch) for package in unfinished]
     return built
 
 
@@ -84,10 +99,11 @@ def _port(
     scratch: Path,
     report: _Report,
 ) -> None:
-    start = Preparation(found, arguments.arch, arguments.build_requires, scratch)
+    hosted = (*found.recipe.host_requires, *arguments.host_requires)
+    start = Preparation(found, arguments.arch, arguments.build_requires, hosted, scratch)
     prepared = start.for_backend(backend) if backend else start.for_this_machine()
     report.backends.append(prepared.tools.backend.name)
-    for caution in cautions.find(prepared.declared.wheel, prepared.tools.has_cuda):
+    for caution in cautions.find(prepared.declared, prepared.tools.has_cuda):
         if not any(edit.file.endswith(caution.file) for edit in found.recipe.edits):
             say(plain(f"warning: {caution}"))
             report.warnings = distinct([*report.warnings, caution])
@@ -97,10 +113,11 @@ def _port(
     report.obstacles = distinct([*report.obstacles, *compiler.found])
     if report.obstacles or arguments.check:
         return
-    built = _package(prepared, libraries, arguments.format or ["wheel"], scratch)
+    made = origin.of(found, prepared, compiler)
+    built = _package(prepared, libraries, made, arguments.format or ["wheel"], scratch)
     check_built(built, found.recipe.waive, "a recipe's top table")
-    kept = [files.copy(file, arguments.out / file.name) for file in built]
-    print(*kept, sep="\n", flush=True)
+    likeness.compare(arguments.like, built)
+    kept = outputs.keep(built, arguments.out)
     if arguments.test:
         testing.run(kept, found.recipe, prepared.top)
 
@@ -108,6 +125,9 @@ def _port(
 def run(arguments: argparse.Namespace) -> int:
     if arguments.json and not arguments.check:
         raise InputError("--json is the format of --check. Add that, or leave --json out.")
+    for spec in arguments.host_requires:
+        if not host.SPEC.fullmatch(spec):
+            raise InputError(f"--host-requires can't be {spec!r}. {host.SPEC_FORM}")
     found = source.find(arguments.source)
     report = _Report(found.name)
     if not arguments.check:
@@ -117,7 +137,10 @@ def run(arguments: argparse.Namespace) -> int:
         one for name in arguments.backend or () for one in (every if name == "all" else [name])
     ]
     for backend in dict.fromkeys(named or [None]):
-        with tempfile.TemporaryDirectory(prefix="keel-") as scratch:
+        with (
+            likeness.tools_of(arguments.like),
+            tempfile.TemporaryDirectory(prefix="keel-") as scratch,
+        ):
             _port(found, backend, arguments, Path(scratch).resolve(), report)
     listed = "\n".join(plain(str(obstacle)) for obstacle in report.obstacles)
     checked = " and ".join(report.backends)

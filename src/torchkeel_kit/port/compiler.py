@@ -69,6 +69,12 @@ class Compiler:
             for e in extensions
         }
 
+    def read(self) -> set[Path]:
+        """The files that went into what was built, as the rules for make name them."""
+        rules = " ".join(os.fsdecode(path.read_bytes()) for path in self.scratch.glob("*.d"))
+        names = {*re.findall(r"(?:\\ |[^\s\\])+", rules)}
+        return {self.top / name.replace("\\ ", " ") for name in names if not name.endswith(":")}
+
     def _run(self, command: Iterable[object]) -> subprocess.CompletedProcess[str]:
         variables = {**os.environ, **self.tools.variables(), "LC_ALL": "C", "CCACHE_NOHASHDIR": "1"}
         variables.setdefault("CCACHE_COMPILERCHECK", "content")
@@ -123,11 +129,10 @@ class Compiler:
         # A header of torch that we lack is often included for nothing, or for names that we have.
         # So the usual ones take its place, and it is reported only if something else then fails.
         substitutes = made.with_suffix("")
+        outputs = ["-o", made, "-MD", "-MF", made.with_suffix(".d")]
         lacking: list[Obstacle] = []
         for _ in range(_MOST_MISSING_HEADERS):
-            done = self._run(
-                ["ccache", *command, "-o", made, *[f"-I{substitutes}"] * bool(lacking)]
-            )
+            done = self._run(["ccache", *command, *outputs, *[f"-I{substitutes}"] * bool(lacking)])
             if not done.returncode:
                 # pybind11's headers change what its other functions do.
                 self.found += [one for one in lacking if "pybind11/" in one.message]
@@ -172,6 +177,7 @@ class Compiler:
         provided["libtorch_cpu.so"] = [*releases.shims(OLDEST_TORCH)["libtorch_cpu.so"]]
         own = [
             *(f"-L{folder}" for folder in extension.library_dirs),
+            *([f"-L{self.tools.host / 'lib'}"] if self.tools.host else []),
             *extension.extra_objects,
             *(f"-l{name}" for name in extension.libraries),
             *(flag for flag in extension.extra_link_args if "rpath" not in flag),
@@ -191,7 +197,8 @@ class Compiler:
                     made,
                 ),
                 "-Wl,--as-needed,--gc-sections,--no-undefined,--exclude-libs=ALL,-Bsymbolic",
-                f"-Wl,--version-script={exports}",
+                "-Wl,-z,relro,-z,now,-z,noexecstack,--build-id=sha1",
+                f"-Wl,--version-script={exports},--dependency-file={made}.d",
                 *(f"-Wl,--ignore-unresolved-symbol={n}" for n in wanted if re.match("_?Py", n)),
                 *objects,
                 *(

@@ -60,7 +60,14 @@ def host(tools: Toolchain) -> list[str]:
     """gcc's own. A folder of the kit or its cache is no part of what is built."""
     folders = [*tools.includes, tools.compilers.prefix, Path(__file__).parent]
     hidden = (f"-ffile-prefix-map={folder}=keel" for folder in folders)
-    return ["-fPIC", "-ffunction-sections", "-fdata-sections", *hidden]
+    return [
+        "-fPIC",
+        "-ffunction-sections",
+        "-fdata-sections",
+        "-fstack-protector-strong",
+        "-g1",
+        *hidden,
+    ]
 
 
 def _own(extension: Extension, language: str, top: Path) -> list[str]:

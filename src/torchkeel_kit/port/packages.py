@@ -6,19 +6,21 @@ import json
 import re
 import shutil
 import zipfile
+import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from email.message import Message
 from pathlib import Path
 
-from auditwheel.wheeltools import rewrite_record
+from auditwheel.tools import zip2dir
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .. import resources
+from .. import toolchains
 from ..artifacts import declared
-from ..build import conda_package, repair
+from ..build import conda_package, finish, process, repair, symbols
 from ..build.job import Job
 from .toolchain import OLDEST_PYTHON, OLDEST_TORCH, Toolchain
 
@@ -45,6 +47,7 @@ def _as_port(fields: Message, backend: str) -> None:
 
 
 def wheel(own: Path, libraries: Mapping[str, Path], tools: Toolchain, scratch: Path) -> Path:
+    """It is yet to be finished."""
     tree, fields = scratch / "tree", metadata(own)
     with zipfile.ZipFile(own) as archive:
         for member in archive.infolist():
@@ -66,16 +69,19 @@ def wheel(own: Path, libraries: Mapping[str, Path], tools: Toolchain, scratch: P
     (info / "WHEEL").write_text(
         f"Wheel-Version: 1.0\nGenerator: keel port\nRoot-Is-Purelib: false\nTag: {tag}\n"
     )
-    # Those of the code that is now compiled into it.
-    (licences := info / "licenses" / "keel-port").mkdir(parents=True)
-    shutil.copyfile(resources.LICENCE, licences / "keel.txt")
-    for name in ("torch", *tools.backend.static_runtimes):
-        shutil.copyfile(resources.LICENCES / f"{name}.txt", licences / f"{name}.txt")
-    rewrite_record(tree)
-    raw = Path(shutil.make_archive(str(scratch / "raw"), "zip", tree)).rename(
-        scratch / f"{stem}-{tag}.whl"
-    )
-    return repair.repair(raw, scratch / "repaired", tools.architecture, tools.variables()["PATH"])
+    return finish.pack(tree, scratch / "raw" / f"{stem}-{tag}.whl", zlib.Z_NO_COMPRESSION)
+
+
+def _finding_the_host(raw: Path, tools: Toolchain, scratch: Path) -> Path:
+    """With an RPATH from each library to the `lib` of the conda environment that it goes into."""
+    zip2dir(raw, tree := scratch / "for-conda")
+    for library in symbols.libraries(tree):
+        up = "/.." * (len(library.relative_to(tree).parts) + 1)
+        command = ["patchelf", "--add-rpath", f"$ORIGIN{up}", library]
+        process.run(command, f"setting the RPATH of {library.name}", tools.variables())
+    patched = finish.pack(tree, scratch / "patched" / raw.name, zlib.Z_NO_COMPRESSION)
+    repair.check_device_code(raw, patched)
+    return patched
 
 
 def _for_conda(line: str) -> str | None:
@@ -88,6 +94,9 @@ def _for_conda(line: str) -> str | None:
 
 
 def conda(ported: Path, tools: Toolchain, scratch: Path) -> list[Path]:
+    """From the unfinished wheel. They too are yet to be finished."""
+    if tools.host:
+        ported = _finding_the_host(ported, tools, scratch)
     fields = metadata(ported)
     (recipe := scratch / "project" / "recipe").mkdir(parents=True)
     shutil.copyfile(ported, recipe / ported.name)
@@ -95,7 +104,6 @@ def conda(ported: Path, tools: Toolchain, scratch: Path) -> list[Path]:
         entry_points = [n for n in archive.namelist() if n.endswith(".dist-info/entry_points.txt")]
         listed = "".join(archive.read(name).decode() for name in entry_points)
     scripts = re.search(r"\[console_scripts\]([^[]*)", listed)
-    glibc = re.findall(r"manylinux_(\d+)_(\d+)", ported.name)[0]
     needs = filter(None, map(_for_conda, fields.get_all("Requires-Dist", [])))
     settings = {
         "package": {"name": canonicalize_name(fields["Name"]), "version": str(fields["Version"])},
@@ -113,7 +121,11 @@ def conda(ported: Path, tools: Toolchain, scratch: Path) -> list[Path]:
         },
         "requirements": {
             "host": ["python", "pip"],
-            "run": [f"python {fields['Requires-Python']}", f"__glibc >={'.'.join(glibc)}", *needs],
+            "run": [
+                f"python {fields['Requires-Python']}",
+                f"__glibc >={toolchains.glibc()}",
+                *needs,
+            ],
         },
         "about": {
             "summary": str(fields.get("Summary", "")),
@@ -125,7 +137,9 @@ def conda(ported: Path, tools: Toolchain, scratch: Path) -> list[Path]:
     text = re.sub(r'"(?:[^"\\]|\\.)*"', _escaped, json.dumps(settings, indent=1))
     (recipe / "meta.yaml").write_text(text)
     job = Job(recipe.parent, recipe.parent, tools.backend, tools.architecture, recipe=recipe)
-    return conda_package.build_conda(job, scratch)
+    return conda_package.run_recipe(
+        replace(job, host_requires=tools.host_requires or None), scratch
+    )
 
 
 def _escaped(string: re.Match[str]) -> str:

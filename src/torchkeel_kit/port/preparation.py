@@ -34,12 +34,13 @@ class Preparation:
     found: source.Source
     architecture: str
     build_requires: Sequence[str]
+    host_requires: tuple[str, ...]
     scratch: Path
 
     def for_backend(self, backend: str) -> Prepared:
         (folder := self.scratch / backend / "setup").mkdir(parents=True)
         top, name = self.found.unpack(self.scratch / backend / "source"), self.found.name
-        tools = Toolchain(backends.ALL[backend], self.architecture)
+        tools = Toolchain(backends.ALL[backend], self.architecture, self.host_requires)
         with step(f"running the package's setup.py for {backend}"):
             declared = setup_script.run(top, self.found.recipe, self.build_requires, tools, folder)
         if not declared.extensions:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from .. import resources, toml_file
+from .. import resources, settings, toml_file
 from ..errors import InputError
 from ..finding_codes import CODES
 
@@ -24,6 +24,7 @@ class Recipe(toml_file.Model, frozen=True):
     sha256: str
     backends: tuple[str, ...] = ()
     build_requires: tuple[str, ...] = ()
+    host_requires: tuple[str, ...] = ()
     environment: dict[str, str] = {}  # noqa: RUF012
     test_command: str = ""
     test_requires: tuple[str, ...] = ()
@@ -56,6 +57,7 @@ def load(path: Path) -> Recipe:
     parsed = tuple(edits.table(name).parse(Edit) for name in edits)
     table.choices("backends", ("cpu", "cuda"))
     table.choices("waive", CODES)
+    settings.host_requires(table)
     for name in (variables := table.table("environment")):
         variables.get(name, str, "")
     return table.parse(Recipe, also=("schema", "edit"), edits=parsed, folder=path.parent.resolve())

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 from ..build import frontend
 from ..errors import InputError, KeelError
+from ..provenance import Part
 from . import stand_in
 from .recipes import Recipe
 from .toolchain import OLDEST_TORCH, Toolchain
@@ -66,6 +67,8 @@ class Declared:
     # The package's wheel, with an empty file for each extension.
     wheel: Path
     extensions: list[Extension]
+    # The Python packages that the script ran beside.
+    builder: list[Part]
 
 
 class ScriptError(KeelError):
@@ -151,4 +154,5 @@ def run(
         raise InputError(
             f"the package's build settings can't be used: {error}. Correct them."
         ) from error
-    return Declared(wheel, [*{extension.path: extension for extension in extensions}.values()])
+    distinct = {extension.path: extension for extension in extensions}
+    return Declared(wheel, [*distinct.values()], frontend.tools_of(_wanted(needs)))

@@ -11,6 +11,7 @@ from typing import Any
 from .. import backends, toolchains
 from ..errors import InputError
 from ..toml_file import suggest
+from ..toolchains import host
 from ..toolchains.compilers import Compilers
 from . import headers
 
@@ -23,6 +24,11 @@ BACKENDS = ("cpu", "cuda")
 class Toolchain:
     backend: backends.Backend
     architecture: str
+    host_requires: tuple[str, ...] = ()
+
+    @cached_property
+    def host(self) -> Path | None:
+        return host.install(self.host_requires) if self.host_requires else None
 
     @property
     def has_cuda(self) -> bool:
@@ -39,7 +45,7 @@ class Toolchain:
     @cached_property
     def includes(self) -> list[Path]:
         (python,) = toolchains.install("python", dependencies=False).glob("include/python3*")
-        return [*headers.folders(), python]
+        return [*headers.folders(), python, *([self.host / "include"] if self.host else [])]
 
     def cuda_folders(self, kind: str) -> list[Path]:
         """`include` or `lib`."""
@@ -79,6 +85,10 @@ class Toolchain:
             listed = (re.sub(r"compute(a?)", r"\1+PTX", word).replace("sm", "") for word in spelt)
             variables["TORCH_CUDA_ARCH_LIST"] = ";".join(listed)
             variables |= {"CUDA_HOME": str(self.compilers.prefix), "FORCE_CUDA": "1"}
+        if self.host:
+            # Where a script looks for its libraries.
+            variables |= dict.fromkeys(("CONDA_PREFIX", "CMAKE_PREFIX_PATH"), str(self.host))
+            variables |= {"PKG_CONFIG_LIBDIR": str(self.host / "lib" / "pkgconfig")}
         return variables
 
     def facts(self) -> dict[str, Any]:

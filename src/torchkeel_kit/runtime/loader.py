@@ -148,7 +148,8 @@ class Package:
         return Backend(backend, manifests=manifests)
 
     def _find(self, backend: str) -> Path | None:
-        folders = [self.folder]
+        # An editable install has a second folder, for what was built.
+        folders = [self.folder, *map(Path, getattr(sys.modules.get(self.name), "__path__", ()))]
         spec = importlib.util.find_spec(f"{self.name}_{backend}")
         if spec is not None:
             folders += map(Path, spec.submodule_search_locations or ())

@@ -7,6 +7,7 @@ from pathlib import Path
 from .. import cache, conda, resources, toml_file
 from ..errors import InputError
 from ..progress import step
+from . import exact
 
 # What the pinned compilers run on, and what they compile for.
 _HOST = ("Linux", "x86_64")
@@ -26,6 +27,11 @@ def manylinux_tag(architecture: str) -> str:
     return f"{_pins().get('manylinux', str, '')}_{architecture}"
 
 
+def glibc() -> str:
+    """The oldest that a wheel runs on."""
+    return ".".join(_pins().get("manylinux", str, "").split("_")[1:])
+
+
 def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) -> Path:
     """The folder that holds the pinned toolchain `name`, and `specs` beside it."""
     host = platform.system(), platform.machine()
@@ -39,7 +45,7 @@ def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) 
             f"conda-forge's compilers and build tools don't work under {cache.root()}, whose path "
             "has a space. Set KEEL_CACHE to a folder without one."
         )
-    wanted = sorted({*pinned(name), *specs})
+    wanted = exact.narrowed(name, {*pinned(name), *specs})
 
     def fill(prefix: Path) -> None:
         with step(f"installing the {name} toolchain"):

@@ -51,3 +51,4 @@ test:
 
 about:
   summary: keel-template's kernels for NVIDIA GPUs, for torch built with CUDA 12 or 13
+  license: LicenseRef-Proprietary

@@ -1,7 +1,7 @@
 // Asks an x86-64 CPU and Linux which features this process may use.
 #pragma once
 
-#include <cpuid.h>
+#include <keel/cpu.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -11,24 +11,15 @@ namespace torchkeel::cpu {
 
 // A feature needs its instructions in the CPU, and their registers enabled by the operating system.
 inline CpuFeatures detect_features() {
-  auto all_set = [](uint64_t value, uint64_t bits) { return (value & bits) == bits; };
-  unsigned a = 0, b = 0, c = 0, d = 0;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || !all_set(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) {
-    return 0;
-  }
-  unsigned enabled = 0, high = 0;
-  asm volatile("xgetbv" : "=a"(enabled), "=d"(high) : "c"(0));
-  constexpr unsigned kYmm = 0x6, kZmm = 0xe0, kTiles = 0x60000;
-
-  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || !all_set(enabled, kYmm)) {
-    return 0;
-  }
-  if (!all_set(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) ||
-      !all_set(enabled, kZmm)) {
-    return avx2::Isa::kNeeds;
-  }
+  using keel::cpu::all_set;
+  const keel::cpu::Level level = keel::cpu::detect();
+  if (level != keel::cpu::kAvx512) return level == keel::cpu::kAvx2 ? avx2::Isa::kNeeds : 0;
   constexpr unsigned kAmxBf16 = 1u << 22, kAmxTile = 1u << 24, kAvx512Bf16 = 1u << 5;
-  const bool has_tiles = all_set(d, kAmxBf16 | kAmxTile) && all_set(enabled, kTiles);
+  constexpr unsigned kTiles = 0x60000;
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  __get_cpuid_count(7, 0, &a, &b, &c, &d);
+  const bool has_tiles =
+      all_set(d, kAmxBf16 | kAmxTile) && all_set(keel::cpu::enabled_registers(), kTiles);
   if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a & kAvx512Bf16)) return avx512::Isa::kNeeds;
   // Linux raises SIGILL at the first tile instruction of a process that has not asked for them.
   constexpr int kRequestPermission = 0x1023, kTileData = 18;

@@ -3,18 +3,21 @@
 CMake's configure step imports this module, so what it imports is a requirement of each build.
 """
 
+import fcntl
 import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
-from .progress import say
+from ..progress import say
 
-_COMPLETE = ".keel-complete"
+COMPLETE = ".keel-complete"
+# The markers of the folders that this process uses. `keel cache` leaves those alone.
+_held: dict[Path, int] = {}
 
 
 def root() -> Path:
@@ -46,7 +49,22 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_complete(folder: Path) -> bool:
-    return (folder / _COMPLETE).exists()
+    return (folder / COMPLETE).exists()
+
+
+def _hold(folder: Path) -> bool:
+    """Whether `folder` is complete. If so, it counts as used now, and until this process ends."""
+    try:
+        marker = os.open(folder / COMPLETE, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    fcntl.flock(marker, fcntl.LOCK_SH)
+    if folder in _held:
+        os.close(_held[folder])
+    _held[folder] = marker
+    with suppress(OSError):  # A cache may be read-only.
+        os.utime(marker)
+    return is_complete(folder)
 
 
 def ensure(folder: Path, fill: Callable[[Path], None]) -> Path:
@@ -55,7 +73,7 @@ def ensure(folder: Path, fill: Callable[[Path], None]) -> Path:
     The folder is filled in place, because environments record their own path. What an interrupted
     call left is deleted.
     """
-    if is_complete(folder):
+    if _hold(folder):
         return folder
     with locked(folder):
         if not is_complete(folder):
@@ -66,5 +84,6 @@ def ensure(folder: Path, fill: Callable[[Path], None]) -> Path:
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-            (folder / _COMPLETE).touch()
+            (folder / COMPLETE).touch()
+        _hold(folder)
     return folder

@@ -1,4 +1,4 @@
-// TORCHKEEL_CPU, TORCHKEEL_CUDA and their like: the highest path that a backend may take.
+// KEEL_CPU, TORCHKEEL_CUDA and their like: the highest path that a library may take.
 #pragma once
 
 #include <keel/error.h>
@@ -6,7 +6,7 @@
 
 #include <cstdlib>
 
-namespace torchkeel {
+namespace keel {
 
 // The index in `names` of the path that `variable` names; the last one if it is unset.
 template <int kCount>
@@ -17,8 +17,8 @@ int path_cap(const char* variable, const char* const (&names)[kCount]) {
     if (strcasecmp(value, names[i]) == 0) return i;
   }
   std::string listed;
-  for (const char* name : names) listed += keel::concat(listed.empty() ? "" : ", ", name);
-  keel::fail(variable, " is '", value, "'. Unset it, or choose from: ", listed, ".");
+  for (const char* name : names) listed += concat(listed.empty() ? "" : ", ", name);
+  fail(variable, " is '", value, "'. Unset it, or choose from: ", listed, ".");
 }
 
-}  // namespace torchkeel
+}  // namespace keel

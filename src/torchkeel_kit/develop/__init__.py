@@ -1,0 +1,1 @@
+"""`keel develop`: an editable install that builds again when it is imported."""
