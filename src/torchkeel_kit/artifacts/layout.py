@@ -212,6 +212,11 @@ class Layout:
         for library in libraries:
             if library not in served:
                 families.setdefault(_VARIANT.sub("#", library.path), []).append(library)
+        # Beside `k_cu12.so` and `k_cu13.so`, `k.so` is the default build.
+        for pattern, family in [*families.items()]:
+            plain = re.sub(r"[_-]#", "", pattern)
+            if plain != pattern and plain in families and self._are_alternatives(family):
+                family += families.pop(plain)
         units = []
         for family in families.values():
             units += [family] if self._are_alternatives(family) else [[one] for one in family]

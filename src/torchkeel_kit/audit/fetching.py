@@ -31,6 +31,7 @@ class Index:
     def __init__(self, python: str | None) -> None:
         """Without `python`, wheels are for this Python or, if there is none, for any of torch's."""
         self._finder = finder.make()
+        self._extras: dict[str, set[str]] = {}
         others = releases.release(releases.minors()[-1]).pythons[::-1]
         others += releases.release(releases.minors()[0]).pythons
         own = "{}.{}".format(*sys.version_info)
@@ -65,6 +66,7 @@ class Index:
         return artifact
 
     def wheel(self, wanted: Requirement) -> Artifact:
+        self._extras[canonicalize_name(wanted.name)] = wanted.extras
         offers = self.offers(wanted)
         if not offers:
             known = (
@@ -113,7 +115,7 @@ class Index:
         try:
             links = self._dependencies(artifact, {other.name for other in named})
         except KeelError as error:
-            say(f"could not resolve the dependencies of {artifact.name}: {error}")
+            say(f"could not resolve the dependencies of {artifact.name}: {str(error)[:200]}")
             return None
         with ThreadPoolExecutor(8) as pool:
             contents = dict(zip(links, pool.map(self._file_names, links), strict=True))
@@ -128,14 +130,17 @@ class Index:
 
     def _dependencies(self, artifact: Artifact, at_hand: set[str]) -> list[unearth.Link]:
         """The wheels with native code that would be installed for it, were torch not counted."""
-        lines = map(
-            Requirement, metadata.core_fields(artifact.core_metadata).get("requires_dist", [])
-        )
-        left_out = {"torch", *at_hand}
-        kept = [str(r) for r in lines if not r.url and canonicalize_name(r.name) not in left_out]
+        python = next((p for p in self._pythons if artifact.tags & {*_tags(p)}), self._pythons[0])
+        left_out, kept = {"torch", *at_hand}, []
+        for line in metadata.core_fields(artifact.core_metadata).get("requires_dist", []):
+            needed, extras = Requirement(line), ("", *self._extras.get(artifact.name, ()))
+            marker, needed.marker = needed.marker, None
+            cases = ({"python_version": python, "extra": extra} for extra in extras)
+            applies = marker is None or any(map(marker.evaluate, cases))
+            if applies and not needed.url and canonicalize_name(needed.name) not in left_out:
+                kept.append(str(needed))
         if not kept:
             return []
-        python = next((p for p in self._pythons if artifact.tags & {*_tags(p)}), self._pythons[0])
         with tempfile.TemporaryDirectory() as folder:
             overrides = Path(folder, "overrides.txt")
             overrides.write_text("".join(f"{name}; os_name == ''\n" for name in left_out if name))

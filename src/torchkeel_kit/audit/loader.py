@@ -11,7 +11,7 @@ from ..artifacts.elf import Elf
 from ..artifacts.layout import Layout
 from ..artifacts.model import Binary
 from ..releases import exports
-from ..releases.symbols import is_own_cpp, is_system
+from ..releases.symbols import is_own_cpp, is_system, readable
 from . import abi, demands, spans
 from .code import Code
 from .findings import some
@@ -104,29 +104,31 @@ class _Load:
     def unreached_siblings(self) -> Iterator[Verdict]:
         """Of those that it names, and that only a load ahead of it can supply."""
         layout, code = self.layout, self.loader.code
-        reached = layout.reached(self.library)
-        closure = layout.closure(self.library)
-        if len(reached) == len(closure) or layout.artifact.format == "conda":
+        reached = {*layout.reached(self.library)}
+        if len(reached) == len(layout.closure(self.library)) or layout.artifact.format == "conda":
             return
-        runpaths = list({folder for one in reached for folder in layouts.search_folders(one)})
-        for user in (one for one in closure if one in reached):
+        runpaths = sorted({folder for one in reached for folder in layouts.search_folders(one)})
+        users = sorted(reached, key=lambda one: one.path)
+        for user in users:  # It grows as we go.
             for name in user.elf.needed:
                 other, entry = layout.sibling(user, name), self.target.libraries.get(name)
                 if other is None or other in reached or (entry and entry.loaded != "no"):
                     continue
-                owner, is_trap = layout.owners[other], layout.in_folders(runpaths, name)
-                # With no code to read, its user is trusted to load the package's own in order.
-                trusted = not code.loads_anything and not sonames.is_vendors(name)
-                if (trusted and not is_trap) or (preloaded := code.preloads(other)):
+                # The RUNPATH of a library above leads there, so its author counted on that.
+                is_trap = layout.in_folders(runpaths, name)
+                # With no code to go by, whoever uses the package is trusted to load in order.
+                trusted = not (code.loads_anything or sonames.is_vendors(name) or is_trap)
+                if preloaded := trusted or code.preloads(other):
+                    users += sorted(layout.reached(other) - reached, key=lambda one: one.path)
+                    reached |= layout.reached(other)
                     continue
-                where = (
-                    f"the RUNPATH of {user.name} doesn't lead to"
-                    if is_trap
-                    else "no RPATH leads to"
-                )
+                owner = layout.owners[other]
                 source = "" if owner is layout.artifact else f" of {owner.name}"
-                reason = f"needs {name}{source}, which {where}"
-                yield fails(reason) if preloaded is False else unknown(reason)
+                yield Verdict(
+                    Outcome.FAILS if preloaded is False else Outcome.UNKNOWN,
+                    f"needs {name}{source}, to which no RPATH or RUNPATH of {user.name} leads",
+                    remedy=f"Add the folder of {name} to the RUNPATH of {user.name}.",
+                )
 
     def _reaches(self, user: Binary, path: str) -> bool:
         artifact = self.layout.artifact
@@ -209,14 +211,15 @@ class _Load:
 
         symbol = max(sorted(lacking), key=first)
         minors, minor = abi.exported_by(symbol), self.target.minor
+        shown = readable(symbol)
         owners = (name for name in self.target.libraries if sonames.TORCH.match(name))
         if self.target.is_installed or minor in minors:
             if owner := next((name for name in owners if self._exported(symbol, [name])), None):
-                return f"needs {symbol}, but doesn't link {owner}, which exports it"
+                return f"needs {shown}, but doesn't link {owner}, which exports it"
             if minor in minors or minor not in known:
-                return f"needs {symbol}, which this build of torch lacks"
+                return f"needs {shown}, which this build of torch lacks"
         if not minors:
-            return f"needs {symbol}, which no torch from {known[0]} to {known[-1]} exports"
+            return f"needs {shown}, which no torch from {known[0]} to {known[-1]} exports"
         if known[-1] in minors and known.index(minor) < first(symbol):
-            return f"needs {symbol}, which torch added in {known[first(symbol)]}"
-        return f"needs {symbol}, which only torch {spans.describe(minors)} exports"
+            return f"needs {shown}, which torch added in {known[first(symbol)]}"
+        return f"needs {shown}, which only torch {spans.describe(minors)} exports"

@@ -5,6 +5,7 @@ none of its libraries that link torch still has no operators without them, so on
 load too: the first that the import tries or, if it tries none, those that its code names.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,8 @@ from .importing.events import Load
 from .targets import Target
 from .verdicts import LOADS, Outcome, Verdict, best, fails, unknown, worst
 
+# What torch's own guide calls a package's main extension.
+_MAIN = re.compile(r"_C(?:_stable)?")
 # Some libraries that the package's verdict rests on, and the verdict on them together.
 Part = tuple[Sequence[Binary], Verdict]
 
@@ -26,6 +29,7 @@ class Needs:
     # For each library that no sibling brings in, its alternatives and itself.
     units: Mapping[Binary, Sequence[Binary]]
     links_torch: Callable[[Binary], bool]
+    is_stable: Callable[[Binary], bool]
     target: Target
     of_library: Callable[[Binary], Verdict]
 
@@ -33,14 +37,19 @@ class Needs:
         version = self.target.version
         loads = [load for load in self.code.trace.loads if load.libraries]
         tried = [load for load in loads if version in load.when.may]
-        needed = [load for load in tried if version in load.when.sure and not load.guarded]
-        for load in needed:
+        bare = {load: self._is_needed(load) for load in tried if not load.guarded}
+        for load in filter(bare.get, bare):
             yield load.libraries, self._of_load(load)
-        if not any(map(self._is_of_torch, needed)):
+        if not any(self._is_of_torch(load) for load in filter(bare.get, bare)):
             yield from self._core(loads, tried)
-        for load in tried:
-            if not load.guarded and version not in load.when.sure:
+        for load in bare:
+            if not bare[load]:
                 yield from self._doubt(load.libraries, self._of_load(load))
+
+    def _is_needed(self, load: Load) -> bool:
+        """A condition ahead of a torch extension mostly asks whether the extension was built."""
+        is_sure = self.target.version in load.when.sure
+        return is_sure or (self._is_of_torch(load) and not load.when.chosen)
 
     def _is_of_torch(self, load: Load) -> bool:
         return any(map(self.links_torch, load.libraries))
@@ -49,8 +58,8 @@ class Needs:
         if attempts := [load for load in tried if self._is_of_torch(load)]:
             # A failure that is caught doesn't keep the next library of a loop from loading.
             verdicts = [self._of_load(load, enough=load.guarded) for load in attempts]
-            first = verdicts[0]
-            if first.loads is False and best(verdicts).loads is not False:
+            first, is_main = verdicts[0], _MAIN.fullmatch(attempts[0].libraries[0].stem)
+            if first.loads is False and best(verdicts).loads is not False and not is_main:
                 first = unknown(f"{first.reason}, but it has other libraries to fall back on")
             yield attempts[0].libraries, first
             return
@@ -60,7 +69,8 @@ class Needs:
         if loads and not linking:
             return
         libraries = linking or [*self.units]
-        if named := [library for library in libraries if self.code.mentions(library)]:
+        mentioned = {self.units[one][0] for one in libraries if self.code.mentions(one)}
+        if named := [library for library in libraries if self.units[library][0] in mentioned]:
             yield named, self._one_of(named)
         else:  # Nothing says how they are used.
             libraries = libraries if loads else [*self.units]
@@ -104,10 +114,12 @@ class Needs:
         if labels and (by_version or len(labels) > 1):
             suiting = [library for library in group if torch_label(library) in (minor, None)]
             if not suiting:
-                nearest = self._best(group)
-                builds = ", ".join(sorted(labels, key=releases.order))
-                reason = f"has builds for torch {builds} alone"
-                return fails(reason) if by_version or nearest.loads is False else nearest
+                builds = sorted(labels, key=releases.order)
+                span = f"{builds[0]} to {builds[-1]}" if builds[2:] else " and ".join(builds)
+                reason = f"has builds for torch {span}, and none for this release"
+                stable = [library for library in group if self.is_stable(library)]
+                may_serve = stable and self._best(stable).loads is not False
+                return unknown(reason) if may_serve else fails(reason)
             group = suiting
         return self._best(group)
 

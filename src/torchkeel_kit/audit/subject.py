@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .. import releases
 from ..artifacts import declared, layout, sonames
 from ..artifacts.model import CONDA_TORCH, Artifact, Binary
+from ..releases.symbols import registers
 from . import abi, spans, targets
 from .code import Code
 from .loader import Loader
@@ -70,10 +71,33 @@ class Subject:
         return any(self.uses[member].links_torch for member in self.layout.scope(library))
 
     def _of_library(self, library: Binary, target: Target) -> Verdict:
-        return self._loader.predict(library, target)
+        verdict = self._loader.predict(library, target)
+        if verdict.loads and any(
+            self._may_abort(one, target) for one in self.layout.scope(library)
+        ):
+            return unknown(
+                "registers operators through torch's C++ ABI, and may have been built for an "
+                "earlier torch, in which case loading can abort"
+            )
+        return verdict
+
+    def _may_abort(self, library: Binary, target: Target) -> bool:
+        """Whether its constructors may hand torch objects of another layout than torch's own.
+
+        That was seen only of builds whose symbols also resolve on the oldest known release.
+        """
+        use = self.uses[library]
+        if releases.minors()[0] not in use.resolves_on or not any(map(registers, use.unstable)):
+            return False
+        label = layout.torch_label(library)
+        return target.minor != label if label else self.declared_minors != [target.minor]
 
     def _parts(self, target: Target, of_library: Callable[[Binary], Verdict]) -> list[Part]:
-        return list(Needs(self.code, self._unit_of, self.links_torch, target, of_library).parts())
+        def is_stable(library: Binary) -> bool:
+            return self.uses[library].stable is not False
+
+        needs = Needs(self.code, self._unit_of, self.links_torch, is_stable, target, of_library)
+        return list(needs.parts())
 
     def _verdict(self, target: Target) -> Verdict:
         parts = self._parts(target, lambda library: self.of_library(library, target))
@@ -123,7 +147,7 @@ class Subject:
     def admits(self, version: str) -> bool:
         return all(declared.admit(lines, version) for lines in self._declarations)
 
-    @property
+    @functools.cached_property
     def declared_minors(self) -> list[str]:
         """The known releases of which the declared range admits some patch."""
         return [
@@ -168,7 +192,9 @@ class Subject:
 
     @property
     def range_to_declare(self) -> str | None:
-        """None where it needs none, loads nowhere, or only its builder knows the release."""
+        """None where it needs none, no range would help, or only its builder knows the release."""
+        if any(v.loads is False and v.remedy for v in self.verdicts.values()):
+            return None
         minors = self.possible
         is_tied = self.stable is False and not self.has_builds_by_release
         if is_tied and len(minors) > 1:

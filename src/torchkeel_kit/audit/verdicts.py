@@ -21,6 +21,8 @@ class Verdict:
     reason: str | None = None
     # All that is unknown is whether the host has a GPU driver.
     awaits_driver: bool = False
+    # What its author should do, where that is not to declare another range.
+    remedy: str | None = None
 
     @property
     def loads(self) -> bool | None:

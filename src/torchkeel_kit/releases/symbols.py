@@ -28,6 +28,11 @@ def is_torch_cpp(symbol: str) -> bool:
     return bool(_TORCH.match(symbol))
 
 
+def registers(symbol: str) -> bool:
+    """Whether it is of torch::Library, which takes schemas and kernels as C++ objects."""
+    return symbol.startswith(("_ZN5torch7Library", "_ZNR5torch7Library"))
+
+
 def is_std(symbol: str) -> bool:
     return bool(_STD.match(symbol))
 
@@ -35,6 +40,16 @@ def is_std(symbol: str) -> bool:
 def is_own_cpp(symbol: str) -> bool:
     """Whether it is C++ that neither torch nor the compiler's runtime would define."""
     return bool(_NAMED.match(symbol)) and not (is_torch_cpp(symbol) or is_std(symbol))
+
+
+def readable(symbol: str) -> str:
+    """A long C++ symbol cut down to its name, as in `torch::Library::_def(...)`."""
+    outermost = re.match(r"_ZN[rVK]*[RO]?", symbol)
+    at, parts = outermost.end() if outermost and len(symbol) > 60 else len(symbol), []
+    while length := re.match(r"\d{1,3}", symbol[at : at + 3]):
+        at += length.end() + int(length[0])
+        parts.append(symbol[at - int(length[0]) : at])
+    return f"{'::'.join(parts)}(...)" if len(parts) > 1 else symbol
 
 
 def is_python(symbol: str) -> bool:

@@ -13,11 +13,12 @@ from ...artifacts.elf import Elf
 from ...artifacts.layout import Layout
 from ...artifacts.model import CONDA_TORCH, Artifact, Binary
 from ...errors import InputError
-from .. import report, targets
+from .. import report, spans, targets
 from ..fetching import Index
 from ..findings import Finding, finding
 from ..subject import Setting, Subject
 from ..targets import Target
+from ..verdicts import Outcome
 from . import installed, prefix, remedies
 from .installed import Installed
 from .machine import Machine
@@ -146,7 +147,9 @@ def _findings(
     artifact = subject.artifact
 
     def remedy(target: Target) -> str:
-        return remedies.find(artifact, target, None if artifact.format == "conda" else index())
+        found = remedies.find(artifact, target, None if artifact.format == "conda" else index())
+        works = spans.describe(subject.minors(Outcome.LOADS)) if target.is_installed else ""
+        return found + f" As it is, it loads on PyPI's torch {works}." * bool(works)
 
     if not (subject.setting.installed or upgrades):
         wanted = subject.range_to_declare or "torch"

@@ -41,6 +41,8 @@ class When:
     spared: Versions = frozenset()
     # A test of torch's version leads to it.
     by_version: bool = False
+    # It is one of several ways, or the machine decides whether it runs.
+    chosen: bool = False
 
     def given(self, truth: Truth) -> "When":
         spared = self.spared | (self.may & truth.false if truth.of_feature else frozenset())
@@ -57,6 +59,7 @@ class When:
             self.caught | outer.caught,
             self.spared | outer.spared,
             self.by_version,
+            self.chosen or outer.chosen,
         )
 
 

@@ -16,6 +16,10 @@ _OPENS = re.compile(r"CDLL|PyDLL|dlopen|LoadLibrary|load_lib\w*")
 _OPENS_MODULE = ("spec_from_file_location", "ExtensionFileLoader", "load_dynamic")
 _EXISTS = ("exists", "isfile", "is_file")
 _ON_LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system": "Linux"}
+_OF_MACHINE = re.compile(
+    r"torch\.(cuda|xpu|mps|backends|accelerator|version\.[chx])|platform\.|os\.(environ|getenv)"
+    r"|sys\.version_info|.*\.(find_spec|find_library|which)$"
+)
 _VERSIONS = ("torch.__version__", "torch.version.__version__")
 
 
@@ -91,7 +95,7 @@ class Expressions(abc.ABC):
             case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 sides = of(left), of(right)
                 truth = values.compare(sides[0], relation, sides[1], self.versions)
-                return Value(of_version=blend(sides).of_version, truth=truth)
+                return replace(blend(sides), texts=frozenset(), truth=truth)
             case ast.IfExp(test=test, body=body, orelse=other):
                 truth = of(test).truth
                 branches = (body, when.given(truth)), (other, when.given(~truth))
@@ -114,7 +118,9 @@ class Expressions(abc.ABC):
             return Value(exactly=text, dotted=dotted)
         if name == "TYPE_CHECKING":
             return Value(truth=Truth(false=self.versions))
-        return Value(owner.texts, owner.of_version or dotted in _VERSIONS, dotted=dotted)
+        of_version = owner.of_version or dotted in _VERSIONS
+        of_machine = owner.of_machine or bool(_OF_MACHINE.match(dotted))
+        return Value(owner.texts, of_version, of_machine, dotted=dotted)
 
     def _logic(self, node: ast.BoolOp, frame: Frame, when: When) -> Value:
         is_and = isinstance(node.op, ast.And)
@@ -153,7 +159,7 @@ class Expressions(abc.ABC):
         if name in ("append", "extend", "add") and isinstance(node.func, ast.Attribute):
             if isinstance(node.func.value, ast.Name):
                 frame.scope[node.func.value.id] = made
-        elif name in _EXISTS and self.package.named_by(made.texts, frame.module):
+        elif name in _EXISTS and self._names_library(made, frame):
             return Value(truth=Truth(true=self.versions))
         elif name == "hasattr" and first.dotted.startswith("torch") and given[-1].exactly:
             return Value(truth=self.torch_has(first.dotted, given[-1].exactly))
@@ -161,9 +167,18 @@ class Expressions(abc.ABC):
             return Value(truth=values.known(owner.exactly.startswith(first.exactly), self.versions))
         elif name == "lower" and owner.exactly:
             return values.of_text(owner.exactly.lower())
+        elif callee.dotted in ("os.getenv", "os.environ.get"):  # No variable is taken to be set.
+            default = (given[1:] or [values.of_text("")])[0].exactly
+            truth = Truth() if default is None else values.known(bool(default), self.versions)
+            return Value(of_machine=default is None, exactly=default, truth=truth)
+        elif name in ("glob", "rglob", "list", "sorted") and self._names_library(made, frame):
+            return replace(made, truth=Truth(true=self.versions))
         elif name == "version" and first.exactly == "torch":
             return Value(of_version=True)
         return callee if callee.dotted == "platform.system" else made
+
+    def _names_library(self, path: Value, frame: Frame) -> bool:
+        return not path.of_version and bool(self.package.named_by(path.texts, frame.module))
 
     def torch_has(self, module: str, name: str | None) -> Truth:
         facts = {v: names.has(releases.minor_of(v), module, name) for v in self.versions}

@@ -141,7 +141,7 @@ class _Walk(Expressions):
         if isinstance(code.body[-1], ast.Raise):
             for index, event in enumerate(frame.events[first:], first):
                 if isinstance(event, Load) and event.when.caught != when.caught:
-                    bare = replace(event.when.perhaps, caught=when.caught)
+                    bare = replace(event.when.perhaps, caught=when.caught, chosen=True)
                     frame.events[index] = replace(event, when=bare)
         return inner.results[0] if len(inner.results) == 1 else blend(inner.results)
 
@@ -231,15 +231,25 @@ class _Walk(Expressions):
 
     def _if(self, node: ast.If, frame: Frame, when: When) -> When:
         test = self.value(node.test, frame, when)
-        inside = replace(when, by_version=test.of_version and _compares(node.test))
+        is_open = bool(when.may - test.truth.true - test.truth.false)
+        chosen = when.chosen or (is_open and (test.of_machine or test.of_version))
+        inside = replace(when, by_version=test.of_version and _compares(node.test), chosen=chosen)
         branches = (node.body, inside.given(test.truth)), (node.orelse, inside.given(~test.truth))
-        ends = [self._block(body, frame, there) for body, there in branches]
+        marks, ends = [len(frame.events)], []
+        for body, there in branches:
+            ends.append(self._block(body, frame, there))
+            marks.append(len(frame.events))
+        if is_open and len(set(marks)) == 3:  # Each branch loads or imports something.
+            for index, event in enumerate(frame.events[marks[0] :], marks[0]):
+                frame.events[index] = replace(event, when=replace(event.when, chosen=True))
         may = ends[0].may | ends[1].may
         # What follows a `raise` runs whenever the import goes on at all.
         doubts = (there.may for body, there in branches if _leaves(body))
         sure = (when.sure & may).difference(*doubts)
         spared = (when.spared | ends[0].spared | ends[1].spared) - may
-        return replace(when, may=may, sure=sure, spared=spared)
+        is_way_out = is_open and _leaves([node])
+        chosen = when.chosen or (is_way_out and (chosen or marks[0] < marks[2]))
+        return replace(when, may=may, sure=sure, spared=spared, chosen=chosen)
 
     def _try(self, node: ast.Try, frame: Frame, when: When) -> When:
         quiet = [one for one in node.handlers if not _leaves(one.body, (ast.Raise,))]
@@ -251,16 +261,19 @@ class _Walk(Expressions):
         end = self._block(node.orelse, frame, replace(end.perhaps, caught=when.caught))
         may = end.may
         for handler in node.handlers:
-            may |= self._block(handler.body, frame, replace(when.perhaps, by_version=False)).may
+            may |= self._block(
+                handler.body, frame, replace(when.perhaps, by_version=False, chosen=True)
+            ).may
         leaves = _leaves([node])
-        after = replace(when, may=may, sure=frozenset() if leaves else when.sure & may)
+        sure = frozenset() if leaves else when.sure & may
+        after = replace(when, may=may, sure=sure, chosen=when.chosen or leaves)
         return self._block(node.finalbody, frame, after)
 
     def _loop(self, node: ast.For | ast.While, frame: Frame, when: When) -> When:
         runs_out = isinstance(node, ast.For) and not _leaves(node.body, (ast.Return, ast.Break))
         if isinstance(node, ast.For):
             self._bind([node.target], blend([self.value(node.iter, frame, when)]), frame, when)
-        inside = when if runs_out else when.perhaps
+        inside = when if runs_out else replace(when.perhaps, chosen=True)
         self._block(node.body, replace(frame, looping=runs_out or frame.looping), inside)
         self._block(node.orelse, frame, when.perhaps)
         return when.perhaps if _leaves(node.body, (ast.Return,)) else when

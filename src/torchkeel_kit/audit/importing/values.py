@@ -29,6 +29,8 @@ class Value:
     texts: frozenset[str] = frozenset()
     # torch's version went into it.
     of_version: bool = False
+    # So did something that differs between machines, such as whether there is a GPU.
+    of_machine: bool = False
     # The string that it is, if that is known.
     exactly: str | None = None
     truth: Truth = Truth()  # noqa: RUF009
@@ -54,7 +56,7 @@ def blend(values: Iterable[Value]) -> Value:
     texts = frozenset().union(*(value.texts for value in listed))
     if len(texts) > _MOST_TEXTS:
         texts = frozenset(sorted(texts)[:_MOST_TEXTS])
-    return Value(texts, any(value.of_version for value in listed))
+    return Value(texts, any(v.of_version for v in listed), any(v.of_machine for v in listed))
 
 
 def known(fact: bool, versions: Versions) -> Truth:

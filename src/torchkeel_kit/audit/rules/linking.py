@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...artifacts import sonames
+from ...artifacts.model import Binary
 from ...releases import exports
 from .. import abi
 from ..findings import Finding, finding, some
@@ -99,19 +100,22 @@ def _torch_python(subject: Subject) -> Iterator[Finding]:
             )
 
 
+def _has_old_strings(library: Binary, use: abi.Use) -> bool:
+    """The old std::string is mangled as `Ss`, and the new one is in the namespace __cxx11."""
+    names = [symbol.name for symbol in library.elf.imports]
+    passed = any(_OLD_STRING.search(name) and not abi.exported_by(name) for name in use.unstable)
+    used = bool(use.unstable) and any(name.startswith(("_ZNSs", "_ZNKSs")) for name in names)
+    return passed or (used and not any("__cxx11" in name for name in names))
+
+
 def _string_abi(subject: Subject) -> Iterator[Finding]:
-    for library, use in subject.own_uses.items():
-        names = [symbol.name for symbol in library.elf.imports]
-        # torch has no function that takes the old string, which is mangled as `Ss`.
-        absent = any(_OLD_STRING.search(n) and not abi.exported_by(n) for n in use.unstable)
-        is_old = any(name.startswith(("_ZNSs", "_ZNKSs")) for name in names) or absent
-        if use.unstable and is_old and not any("__cxx11" in name for name in names):
-            yield finding(
-                "old-string-abi",
-                f"{library.path} calls torch with the old std::string, which no known torch has. "
-                "Build it without -D_GLIBCXX_USE_CXX11_ABI=0.",
-                lenient=not subject.always_loads(library) or not subject.declared_minors,
-            )
+    if found := [lib for lib, use in subject.own_uses.items() if _has_old_strings(lib, use)]:
+        yield finding(
+            "old-string-abi",
+            f"It calls torch with the old std::string, in {some(lib.path for lib in found)}, and "
+            "every known torch has the new one. Build without -D_GLIBCXX_USE_CXX11_ABI=0.",
+            lenient=not (any(map(subject.always_loads, found)) and subject.declared_minors),
+        )
 
 
 RULES = (_bundled, _rpath, _linked, _borrowed, _torch_python, _string_abi)

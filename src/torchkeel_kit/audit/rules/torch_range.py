@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ... import releases
 from ...artifacts import sonames
+from ...releases.symbols import readable
 from .. import abi, spans
 from ..findings import Finding, finding, some
 from ..subject import Subject
@@ -33,12 +34,13 @@ def _is_for_a_later_torch(subject: Subject) -> bool:
 def _contradicted(subject: Subject) -> Iterator[Finding]:
     failing, known = subject.minors(Outcome.FAILS), releases.minors()
     if failing and not subject.possible and not subject.minors(Outcome.OTHER_BUILD):
-        reason = subject.verdicts[failing[-1]].reason
+        last = subject.verdicts[failing[-1]]
         is_later = _is_for_a_later_torch(subject)
         yield finding(
             "loads-nowhere",
-            f"It loads on no torch from {known[0]} to {known[-1]}. On {failing[-1]} it {reason}. "
-            + (_LEARN if is_later else "Build it against one of them."),
+            f"It loads on no torch from {known[0]} to {known[-1]}. "
+            f"On {failing[-1]} it {last.reason}. "
+            + (_LEARN if is_later else last.remedy or "Build it against one of them."),
             # A build for an older or a newer torch that says so is not at fault.
             lenient=bool(subject.declared) and not subject.declared_minors,
         )
@@ -49,7 +51,8 @@ def _contradicted(subject: Subject) -> Iterator[Finding]:
             yield finding(
                 "declared-range-too-wide",
                 f"It declares {_declaration(subject)}, but doesn't load on "
-                f"{spans.describe(wrong)}. {_remedy(subject)}",
+                f"{spans.describe(wrong)}. "
+                + (subject.verdicts[wrong[-1]].remedy or _remedy(subject)),
             )
 
 
@@ -94,8 +97,9 @@ def _unstable(subject: Subject) -> Iterator[Finding]:
     yield finding(
         "unstable-abi",
         f"It uses symbols outside torch's stable ABI, in {some(lib.path for lib in unstable)}: "
-        f"{some(symbols, 2)}. The exports of {spans.describe(subject.resolves_on) or 'no release'} "
-        "satisfy it, but only the release that it was built with is safe.",
+        f"{some(map(readable, symbols), 2)}. The exports of "
+        f"{spans.describe(subject.resolves_on) or 'no release'} satisfy it, but only the release "
+        "that it was built with is safe.",
     )
     several = len(subject.declared_minors) > 1 or subject.admits(_FAR_FUTURE)
     if subject.declared and several and not subject.has_builds_by_release:
@@ -139,11 +143,13 @@ def _optional(subject: Subject) -> Iterator[Finding]:
 def _matrix_command(subject: Subject, minors: list[str]) -> str:
     is_package = subject.artifact.format in ("wheel", "conda")
     file = str(subject.artifact.path) if is_package else "WHEEL"
-    return shlex.join(["keel", "matrix", file, "--torch", ",".join(minors)])
+    listed = "all" if minors == releases.minors() else ",".join(minors)
+    return shlex.join(["keel", "matrix", file, "--torch", listed])
 
 
 def _unjudged(subject: Subject) -> Iterator[Finding]:
-    if minors := subject.minors(Outcome.UNKNOWN):
+    asked = subject.setting.asked or releases.minors()
+    if minors := [minor for minor in subject.minors(Outcome.UNKNOWN) if minor in asked]:
         may_help = subject.unread and subject.layout.wanted() and subject.artifact.tags
         how = "Add --deps to read its dependencies too, or run" if may_help else "Run"
         yield finding(
