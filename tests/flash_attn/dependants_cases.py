@@ -79,10 +79,8 @@ def test_ring_attention_in_two_processes(tmp_path):
     from processes import run_python  # which is on pytest's path, not on the script's
 
     with ThreadPoolExecutor(2) as pool:
-        for done in pool.map(
-            partial(run_python, __file__, tmp_path, GLOO_SOCKET_IFNAME="lo"), "01"
-        ):
-            assert done.returncode == 0, done.stderr[-4000:]
+        ranks = [*pool.map(partial(run_python, __file__, tmp_path, GLOO_SOCKET_IFNAME="lo"), "01")]
+    assert not any(r.returncode for r in ranks), "\n".join(r.stderr[-2000:] for r in ranks)
 
 
 def in_a_ring(rank):
@@ -92,7 +90,7 @@ def in_a_ring(rank):
     import yunchang
 
     torch.manual_seed(0)
-    whole = torch.randn(3, 1, 16, 2, 8, requires_grad=True)
+    whole = torch.randn(3, 1, 16, 2, 8).half().double().requires_grad_()
     expected = reference(*whole, True)
     (gradient,) = torch.autograd.grad(expected.square().sum(), whole)
     halves, zigzag = (
@@ -104,16 +102,13 @@ def in_a_ring(rank):
         (ring_flash_attn.zigzag_ring_flash_attn_func, zigzag),
         (yunchang.ring_flash_attn_func, halves),
     ):
-        part = whole.detach()[:, :, places].requires_grad_()
+        part = whole.detach()[:, :, places].half().requires_grad_()
         found = function(*part, causal=True)
-        close(found, expected[:, places])
-        (of_q, *others), (exact_q, *exact) = (
-            torch.autograd.grad(found.square().sum(), part)[0],
-            gradient[:, :, places],
-        )
-        close(others, exact)
-        # These libraries round the queries' gradient to bfloat16 themselves.
-        close(of_q, exact_q, rtol=2**-8)
+        (of_part,) = torch.autograd.grad(found.square().sum(), part)
+        # These libraries take only 16 bits, and round the queries' gradient to bfloat16.
+        pairs = zip((found, *of_part), (expected, *gradient), strict=True)
+        for (ours, exact), bits in zip(pairs, (10, 8, 9, 9), strict=True):
+            assert (ours - exact[:, places]).abs().max() < 2**-bits * exact.abs().max()
 
 
 if __name__ == "__main__":

@@ -11,14 +11,16 @@ from torch.testing import assert_close
 import torchkeel
 
 
-def random(*shapes):
+def random(*shapes, dtype=torch.float64):
     torch.manual_seed(0)
-    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.3])
 def test_the_two_halves_give_what_autograd_does(dropout):
-    q, k, v, of_out = random((2, 9, 4, 8), (2, 5, 2, 8), (2, 5, 2, 8), (2, 9, 4, 8))
+    q, k, v, of_out = random(
+        (2, 9, 4, 8), (2, 5, 2, 8), (2, 5, 2, 8), (2, 9, 4, 8), dtype=torch.half
+    )
     scoring = dropout, 0.4, True, 3, -1, 2.0, torch.rand(4)
     torch.manual_seed(1)
     out, lse, _, state = second._flash_attn_forward(q, k, v, *scoring, False)
@@ -29,8 +31,16 @@ def test_the_two_halves_give_what_autograd_does(dropout):
     assert_close((out, found), (expected, torch.autograd.grad(expected, (q, k, v), of_out)))
 
 
+def test_the_private_backward_refuses_float32_as_the_real_one_does():
+    x = torch.ones(1, 2, 1, 8)
+    scoring = 0.0, None, False, -1, -1, 0.0, None, False
+    out, lse, *_ = second._flash_attn_forward(x, x, x, *scoring)
+    with pytest.raises(torchkeel.UnsupportedError, match=r"no torch\.float32"):
+        second._flash_attn_backward(x, x, x, x, out, lse, None, None, None, *scoring)
+
+
 def test_backward_takes_a_softmax_over_more_keys():
-    q, k, v, of_out = random((7, 2, 8), (12, 2, 8), (12, 2, 8), (7, 2, 8))
+    q, k, v, of_out = random((7, 2, 8), (12, 2, 8), (12, 2, 8), (7, 2, 8), dtype=torch.half)
     starts = [torch.tensor([0, n], dtype=torch.int32) for n in (7, 12, 5)]
     out, lse, _ = flash_attn_varlen_func(q, k, v, *starts[:2], 7, 12, return_attn_probs=True)
     _, of_k, of_v = map(torch.empty_like, part := (q, k[:5], v[:5]))

@@ -90,6 +90,12 @@ def _flash_attn_varlen_backward(
     zero_tensors: bool = False,
 ) -> None:
     """Writes `dq`, `dk` and `dv`. `out` and `softmax_lse` may be over more keys than these."""
+    if q.element_size() != 2:
+        # Ring attention sums into `dq.to(torch.float32)`, and sends buffers of that type around.
+        raise UnsupportedError(
+            f"flash_attn's private backward takes no {q.dtype}, since its callers give wrong "
+            "gradients with that. Convert q, k and v to bfloat16 or float16."
+        )
     if dropout_p and rng_state is None:
         raise ValueError("backward with dropout needs the rng_state that forward returned.")
     seed = rng_state[0] if dropout_p and rng_state is not None else None
