@@ -63,10 +63,11 @@ def test_bitsandbytes_chooses_between_libraries_and_links_no_torch():
     assert targets["xpu2026.so"] == ["spir64_gen", "spirv"]
 
 
-def test_torchcodec_depends_on_the_hosts_ffmpeg():
+def test_torchcodec_does_without_the_hosts_ffmpeg():
     found = audit(downloads.wheel("torchcodec==1.0.0"))
-    assert (found.on(None), found.status) == (since("2.11"), 0)
-    assert "libavutil" in found.reason("2.16")
+    assert (found.on(True), found.status) == (since("2.11"), 0)
+    (core,) = (lib for lib in found.report["libraries"] if "custom_ops7" in lib["path"])
+    assert (core["optional"], "libav" in core["torch"]["2.16.0"]["reason"]) == (True, True)
 
 
 def test_conda_forges_torchaudio_puts_its_libraries_astray():

@@ -67,6 +67,7 @@ class Bench:
     """An environment with one torch, into which one wheel at a time is installed."""
 
     def __init__(self, folder, version):
+        folder.mkdir(exist_ok=True)
         self.prefix, self.version = folder / "env", version
         done = _uv("venv", "--allow-existing", "--python", sys.executable, self.prefix)
         assert done.returncode == 0, done.stderr
