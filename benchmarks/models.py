@@ -1,7 +1,8 @@
 """Models of transformers with random weights, trained and decoded with and without torchkeel.
 
 Each has a published model's layers, but only a few of them, and a vocabulary cut in proportion so
-that the output layer keeps its share of the time.
+that the output layer keeps its share of the time. The rows `W-...` are whole programs, beside the
+same program without torchkeel.
 """
 
 import contextlib
@@ -231,6 +232,191 @@ def _decoding(shape: _Shape, device: str, batch: int, length: int, padded: bool)
     return _contest(model, shape, step, decodes=True)
 
 
+# The layers, width and heads of a Llama; the tokens of each of four prompts, and of each answer.
+_PROGRAMS = {
+    "cuda": (8, 2048, 16, 1024, 64),
+    "cpu": (2, 512, 8, 1024, 16),
+    "tiny": (1, 64, 4, 16, 2),
+}
+
+
+def _program(device: str, sizes: tuple[int, ...], step: Callable[..., Any], **how: Any) -> Contest:
+    layers, width, heads, length, new = sizes
+    shape = _Shape("", layers, 4 * width, width, heads, heads // 4, width // heads, 4 * width)
+    model = _build(shape, device)
+    tokens = torch.randint(shape.vocabulary, (4, length), device=device)
+    lengths = torch.tensor([8, 6, 5, 3], device=device) * length // 8
+    work = step(model, tokens, lengths, new, **how)
+    rivals = {"SDPA": _twin(model, "sdpa", None), OURS: _twin(model, OURS, None)}
+
+    def reference(dtype: torch.dtype) -> object:
+        if dtype == model.dtype:
+            return work(rivals["SDPA"])
+        return work(_twin(model, "repeated", None, shares=False).float())
+
+    works = {name: partial(work, twin) for name, twin in rivals.items()}
+    return Contest(works, model.dtype, reference, clock=wall_clock)
+
+
+def _generation(
+    model: Any, tokens: Tensor, lengths: Tensor, new: int, cache: str, padded: bool
+) -> Callable[[Any], Any]:
+    """transformers compiles the steps on a GPU if the cache is static."""
+    places = torch.arange(tokens.shape[1], device=tokens.device)
+    real = (places < lengths[:, None]).flip(1) | (not padded)
+    # Rounding would lead to other tokens, so all rivals choose by these scores.
+    scores = torch.rand(len(tokens), model.config.vocab_size, device=tokens.device)
+    model.eval()
+    return lambda twin: (
+        twin.generate(
+            tokens,
+            attention_mask=real.long(),
+            max_new_tokens=new,
+            cache_implementation=cache,
+            logits_processor=[lambda *_: scores],
+            eos_token_id=None,
+            output_logits=True,
+            return_dict_in_generate=True,
+        ).logits
+    )
+
+
+def _tuning(
+    model: Any, tokens: Tensor, lengths: Tensor, _: int, packed: bool
+) -> Callable[[Any], Any]:
+    places = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+    real = places < lengths[:, None]
+    inputs = {"input_ids": tokens, "attention_mask": real, "labels": tokens.where(real, -100)}
+    if packed:
+        row, positions = tokens[real][None], places[real][None]
+        inputs = {"input_ids": row, "position_ids": positions, "labels": row}
+
+    def step(twin: Any) -> list[Tensor]:
+        twin.zero_grad()
+        twin(**inputs, use_cache=False).loss.backward()
+        return [weight.grad for weight in twin.model.layers[0].parameters() if weight.dim() > 1]
+
+    return step
+
+
+class _DiffusionBlock(torch.nn.Module):
+    """As in DiT, the time step shifts, scales and gates both halves."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        linear = torch.nn.Linear
+        self.time, self.qkv = linear(width, 6 * width), linear(width, 3 * width)
+        self.out = linear(width, width)
+        self.mlp = torch.nn.Sequential(
+            linear(width, 4 * width), torch.nn.GELU(), linear(4 * width, width)
+        )
+
+    def attend(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(-1, (3, -1, 64)).permute(2, 0, 3, 1, 4)
+        out = torch.nn.functional.scaled_dot_product_attention(q, k, v)
+        return self.out(out.transpose(1, 2).flatten(2))
+
+    def forward(self, x: Tensor, time: Tensor) -> Tensor:
+        halves = self.time(time).chunk(2, -1)
+        for layer, half in zip((self.attend, self.mlp), halves, strict=True):
+            shift, scale, gate = half.chunk(3, -1)
+            x = x + gate * layer(torch.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift)
+        return x
+
+
+# Each model's width and tokens, where it is large.
+_UNCHANGED = {
+    "BERT": (768, 512),
+    "ViT": (768, 576),
+    "T5": (512, 512),
+    "Whisper": (384, 1500),
+    "DiT": (768, 1024),
+    "nn.Transformer": (512, 512),
+}
+
+
+def _unchanged(name: str, batch: int, width: int, length: int) -> tuple[Any, list[Any]]:
+    """One layer of each of the model's kinds, and its positional arguments."""
+    import transformers
+
+    x, tokens, heads = (
+        torch.randn(batch, length, width),
+        torch.randint(99, (batch, length)),
+        width // 64,
+    )
+    if name == "DiT":
+        return _DiffusionBlock(width), [x, x[:, :1]]
+    if name == "nn.Transformer":
+        return torch.nn.Transformer(width, heads, 1, 1, 4 * width, batch_first=True), [x, x]
+    side = int(length**0.5) * 16
+    sizes = {"hidden_size": width, "num_attention_heads": heads, "num_hidden_layers": 1}
+    halves = {"decoder_layers": 1, "decoder_attention_heads": heads, "max_source_positions": length}
+    halves |= dict.fromkeys(("encoder_ffn_dim", "decoder_ffn_dim"), 4 * width)
+    more, inputs = {
+        "BERT": ({"intermediate_size": 4 * width}, [tokens]),
+        "ViT": (
+            {"intermediate_size": 4 * width, "image_size": side},
+            [torch.randn(batch, 3, side, side)],
+        ),
+        "T5": ({"d_ff": 4 * width, "num_decoder_layers": 1}, [tokens, None, tokens]),
+        "Whisper": (halves, [torch.randn(batch, 80, 2 * length), None, tokens[:, :64]]),
+    }[name]
+    words = {f"{kind}_token_id": 0 for kind in ("pad", "bos", "eos", "decoder_start")}
+    config = transformers.AutoConfig.for_model(
+        name.lower(), **sizes, **more, **words, vocab_size=99
+    )
+    return transformers.AutoModel.from_config(config), inputs
+
+
+def _under_enable(device: str, name: str, batch: int, width: int, length: int) -> Contest:
+    """Forward and backward without dropout, which torch would keep."""
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    with torch.device(device):
+        model, inputs = _unchanged(name, batch, width, length)
+    model.to(dtype).eval()
+
+    def step(twin: Any, dtype: torch.dtype) -> Tensor:
+        twin.zero_grad()
+        out = twin(*(t.to(dtype) if t is not None and t.is_floating_point() else t for t in inputs))
+        out = out if isinstance(out, Tensor) else out[0]
+        out.sum().backward()
+        return out.detach()
+
+    def reference(wanted: torch.dtype) -> Tensor:
+        return step(copy.deepcopy(model).to(wanted), wanted)
+
+    rivals = {rival: partial(step, model, dtype) for rival in (OURS, "torch")}
+
+    def within(run: Callable[..., Any], work: Work, *more: Any) -> Any:
+        with torchkeel.enable() if work is rivals[OURS] else contextlib.nullcontext():
+            return run(work, *more)
+
+    answer = partial(within, lambda work: work())
+    return Contest(rivals, dtype, reference, clock=partial(within, wall_clock), answer=answer)
+
+
+def _programs(device: str, tiny: bool) -> Iterator[Case]:
+    sizes = _PROGRAMS["tiny" if tiny else device]
+    llama = f"Llama, {sizes[0]} x {sizes[1]}: 4 x {sizes[3]}"
+    for cache, padded in itertools.product(("dynamic", "static"), (False, True)):
+        yield Case(
+            f"W-generate-{cache}" + "-padded" * padded,
+            f"{llama}, generate {sizes[4]}, {cache} cache" + ", padded" * padded,
+            partial(_program, device, sizes, _generation, cache=cache, padded=padded),
+        )
+    for layout in ("padded", "packed"):
+        prepare = partial(_program, device, sizes, _tuning, packed=layout == "packed")
+        yield Case(f"W-train-{layout}", f"{llama}, forward and backward, {layout}", prepare)
+    for name, large in _UNCHANGED.items():
+        shapes = {"tiny": (1, 128, 16), "large": (1 if device == "cpu" else 16, *large)}
+        for size, (batch, width, length) in [*shapes.items()][: 1 if tiny else 2]:
+            yield Case(
+                f"W-enable-{name}-{size}",
+                f"{name} of width {width} under enable(): forward and backward, {batch} x {length}",
+                partial(_under_enable, device, name, batch, width, length),
+            )
+
+
 def cases(device: str, tiny: bool) -> Iterator[Case]:
     length, batch, cached = _SIZES["tiny" if tiny else device]
     for number, shape in enumerate(_SHAPES[device], 1 if device == "cuda" else 3):
@@ -245,3 +431,4 @@ def cases(device: str, tiny: bool) -> Iterator[Case]:
                 f"{model}: decoding step, {batch} x {cached}" + ", padded" * padded,
                 partial(_decoding, shape, device, batch, cached, padded),
             )
+    yield from _programs(device, tiny)

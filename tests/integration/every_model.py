@@ -2,141 +2,174 @@
 
     python every_model.py [TYPE]...
 
-prints a line of JSON for each. A type that can't be shrunk or fed by these rules is `untried`.
+prints a line of JSON for each. A type that eager attention can't run, in any of the small forms and
+on any of the inputs that are tried, is `untried`. A language model also generates from a batch that
+is padded on the left. Ours runs twice: as on the CPU, and with the calls that a GPU would get.
 """
 
+# ruff: noqa: E402
 import contextlib
-import copy
-import inspect
 import json
+import os
 import signal
 import sys
+import types
 import warnings
+from unittest import mock
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # Some default configurations would fetch another's.
+# timm needs torchvision, but not its compiled operators, which load only beside one build of torch.
+sys.modules["torchvision._meta_registrations"] = types.ModuleType("unused")
+
+import feeding
+import shrinking
 import torch
 import transformers
-from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
+from torch.utils._pytree import tree_leaves
+from transformers.models.auto import modeling_auto
 
 import torchkeel
+from torchkeel.transformers import _plan
 
-SIZES = {
-    32: "hidden_size d_model n_embd dim embed_dim emb_dim embedding_size hidden_dim projection_dim",
-    48: "intermediate_size d_ff ffn_dim encoder_ffn_dim decoder_ffn_dim n_inner moe_intermediate_size"
-    " shared_expert_intermediate_size intermediate_size_mlp ffn_hidden_size",
-    4: "num_attention_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads"
-    " num_local_experts num_experts n_routed_experts",
-    2: "num_key_value_heads num_experts_per_tok",
-    8: "head_dim d_kv qk_rope_head_dim qk_nope_head_dim v_head_dim kv_lora_rank q_lora_rank rotary_dim",
-    1: "n_group topk_group",
-    5: "sliding_window",
-}
-DEPTHS = (
-    "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers"
-)
-MOST_PARAMETERS = 40e6
-MOST_SECONDS = 20
+MOST_PARAMETERS = 70e6
+# Of the processor's time, for finding a form of one type that runs.
+MOST_SECONDS = 10
 
 
-def shrink(config):
-    for size, names in SIZES.items():
-        for name in names.split():
-            if type(vars(config).get(name)) is int:
-                setattr(config, name, size)
-    if hasattr(config, "kv_lora_rank"):
-        config.num_key_value_heads, config.qk_head_dim = 4, 16
-    for name in DEPTHS.split():
-        if type(depth := vars(config).get(name)) is int and depth > 2:
-            # Six layers hold each kind of most patterns.
-            kept = min(depth, 6 if len(set(getattr(config, "layer_types", None) or ())) > 1 else 2)
-            for other, value in [*vars(config).items()]:
-                if isinstance(value, list) and len(value) == depth:
-                    vars(config)[other] = value[:kept]
-            setattr(config, name, kept)
-    for part in vars(config).values():
-        if isinstance(part, transformers.PreTrainedConfig):
-            shrink(part)
-    return config
+class TooLong(BaseException):
+    pass
 
 
-def inputs_of(model):
-    takes, config = inspect.signature(model.forward).parameters, model.config
+def build(make, attention, auto):
     torch.manual_seed(0)
-    tokens, real = torch.randint(3, 20, (2, 12)), torch.arange(12) < torch.tensor([[12], [7]])
-    main, given = model.main_input_name, {}
-    if main == "input_ids":
-        given = {"input_ids": tokens, "attention_mask": real.long()}
-    if main == "pixel_values" or ("pixel_values" in takes and hasattr(model, "get_text_features")):
-        vision = getattr(config, "vision_config", config)
-        side = getattr(vision, "image_size", 64)
-        sides = [side] * 2 if isinstance(side, int) else side
-        given["pixel_values"] = torch.randn(2, getattr(vision, "num_channels", 3), *sides)
-    if main == "input_values":
-        given = {
-            main: torch.randn(2, 4000),
-            "attention_mask": (torch.arange(4000) < torch.tensor([[4000], [2500]])).long(),
-        }
-    if main == "input_features":
-        given = {main: torch.randn(2, config.num_mel_bins, 2 * config.max_source_positions)}
-    if "decoder_input_ids" in takes:
-        given["decoder_input_ids"] = tokens[:, :5]
-    return given, real
-
-
-def run(config, attention):
+    model = auto.from_config(make(), attn_implementation=attention, dtype=torch.float32).eval()
     torch.manual_seed(0)
-    model = transformers.AutoModel.from_config(
-        copy.deepcopy(config), attn_implementation=attention, dtype=torch.float32
-    )
-    given, real = inputs_of(model.eval())
-    with torch.no_grad():
-        result = next(value for value in model(**given).values() if isinstance(value, torch.Tensor))
-    return result[real] if result.shape[:2] == real.shape else result
+    # As they start, attention is almost uniform, and may be behind a gate that is shut.
+    for weight in model.parameters():
+        if weight.is_floating_point() and weight.numel() and weight.std(correction=0) < 0.05:
+            if weight.dim() == 2:
+                weight.normal_(0, weight.shape[1] ** -0.5)
+            elif weight.abs().max() < 1e-3:
+                weight.normal_(0, 0.1)
+    return model
+
+
+def forward(model, given):
+    torch.manual_seed(0)
+    result = model(**given)
+    if isinstance(result, dict):
+        result = [value for name, value in result.items() if not name.endswith("attentions")]
+    found = [
+        t for t in tree_leaves(result) if torch.is_tensor(t) and t.is_floating_point() and t.numel()
+    ]
+    return [t[feeding.REAL] if t.shape[:2] == feeding.REAL.shape else t for t in found]
+
+
+def generate(model, given):
+    options = {"do_sample": False, "return_dict_in_generate": True, "output_logits": True}
+    return model.generate(**given, **options, max_new_tokens=3, min_new_tokens=3).logits
 
 
 def agree(found, expected):
-    return (
-        found.shape == expected.shape
-        and (found - expected).abs().max() <= 2e-3 * expected.abs().max()
+    return len(found) == len(expected) and all(
+        a.shape == b.shape
+        and ((a - b).abs() <= 2e-3 * b.nan_to_num(0, 0, 0).abs().max())[b.isfinite()].all()
+        for a, b in zip(found, expected, strict=True)
     )
 
 
-def outcome(kind):
+def prompts(_):
+    tokens = torch.randint(3, 20, (2, 12), generator=torch.Generator().manual_seed(0))
+    yield {"input_ids": tokens, "attention_mask": feeding.REAL.flip(1).long()}
+
+
+def runnable(forms, auto, inputs, run, errors):
+    """The first form and input that eager attention runs, and its result."""
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     try:
-        config = shrink(transformers.AutoConfig.for_model(kind))
-        for part in (config, *vars(config).values()):
-            if isinstance(part, transformers.PreTrainedConfig) and hasattr(
-                part, "initializer_range"
-            ):
-                part.initializer_range = 0.2  # Attention would otherwise be almost uniform.
-        with torch.device("meta"):
-            assert (
-                transformers.AutoModel.from_config(copy.deepcopy(config)).num_parameters()
-                < MOST_PARAMETERS
-            )
-        eager = run(config, "eager")
-        assert eager.isfinite().all()
-    except Exception as error:
-        return {"ours": "untried", "why": repr(error)[:100]}
-    found = {"sdpa": False}
-    with contextlib.suppress(Exception):
-        found["sdpa"] = bool(agree(run(config, "sdpa"), eager))
+        for make in forms:
+            try:
+                with torch.device("meta"):
+                    assert auto.from_config(make()).num_parameters() < MOST_PARAMETERS, "too large"
+                model = build(make, "eager", auto)
+            except Exception as error:
+                errors.append(error)
+                continue
+            for given in inputs(model):
+                try:
+                    eager = run(model, given)
+                    assert eager, "no output"
+                    assert all(t.isfinite().any() for t in eager), "not finite"
+                    return make, given, eager
+                except Exception as error:
+                    errors.append(error)
+    except TooLong as error:
+        errors.append(error)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return None
+
+
+def ours(make, auto, run, given, eager):
     try:
-        return {**found, "ours": "same" if agree(run(config, "torchkeel"), eager) else "differs"}
+        model = build(make, "torchkeel", auto)
+        spy = mock.patch.object(torchkeel.attend, "attention", wraps=torchkeel.attend.attention)
+        with spy as attention, warnings.catch_warnings(record=True) as said:
+            warnings.filterwarnings("always", ".*would never call torchkeel")
+            same = agree(run(model, given), eager)
+        if not attention.called:
+            says_so = any("never call torchkeel" in str(each.message) for each in said)
+            return {"ours": "differs" if not same else "warns" if says_so else "not called"}
+        with mock.patch.object(_plan, "is_fast_with_masks", return_value=False):
+            return {"ours": "same" if same and agree(run(model, given), eager) else "differs"}
     except torchkeel.UnsupportedError as error:
-        return {**found, "ours": "refused", "why": str(error)[:150]}
+        return {"ours": "says so" if "never call" in str(error) else "refused", "why": str(error)}
     except Exception as error:
-        return {**found, "ours": "crashed", "why": repr(error)[:150]}
+        return {"ours": "crashed", "why": repr(error)[:200]}
+
+
+def compare(make, auto, run, given, eager):
+    theirs = []
+    with contextlib.suppress(Exception):
+        theirs = run(build(make, "sdpa", auto), given)
+    sdpa, found = agree(theirs, eager), ours(make, auto, run, given, eager)
+    if found["ours"] == "differs" and theirs and not sdpa:
+        is_as_sdpa = ours(make, auto, run, given, theirs)["ours"] == "same"
+        found = {"ours": "as SDPA"} if is_as_sdpa else found
+    if found["ours"] == "differs" and not sdpa:  # Rounding may decide a tie, as in a top-k.
+        model = build(make, "eager", auto)
+        for weight in model.parameters():
+            weight *= 1 + 1e-6 * torch.randn_like(weight)
+        found = found if agree(run(model, given), eager) else {"ours": "eager is unstable"}
+    return {"inputs": [*given], "sdpa": sdpa, **found}
+
+
+def outcomes(kind):
+    forms, errors, auto = shrinking.configurations(kind), [], transformers.AutoModel
+    if kind not in modeling_auto.MODEL_MAPPING_NAMES:
+        auto = transformers.AutoModelForCausalLM
+    if not (found := runnable(forms, auto, feeding.inputs, forward, errors)):
+        yield {"step": "forward", "ours": "untried", "why": repr(errors[:3])[:400]}
+        return
+    yield {"step": "forward", **compare(found[0], auto, forward, *found[1:])}
+    auto = transformers.AutoModelForCausalLM
+    if kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and (
+        found := runnable(found[:1], auto, prompts, generate, errors)
+    ):
+        yield {"step": "generate", **compare(found[0], auto, generate, *found[1:])}
 
 
 def _too_long(*_):
-    raise TimeoutError
+    raise TooLong
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    torch.set_grad_enabled(False)
     torchkeel.transformers.register()
-    signal.signal(signal.SIGALRM, _too_long)
-    for kind in sys.argv[1:] or MODEL_MAPPING_NAMES:
-        signal.alarm(MOST_SECONDS)
-        print(json.dumps({"type": kind, **outcome(kind)}), flush=True)
+    signal.signal(signal.SIGPROF, _too_long)
+    every = modeling_auto.MODEL_MAPPING_NAMES | modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    for kind in sys.argv[1:] or every:
+        for outcome in outcomes(kind):
+            print(json.dumps({"type": kind, **outcome}), flush=True)

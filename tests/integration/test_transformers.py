@@ -3,19 +3,28 @@
 These need transformers, so they stand apart from the tests that run beside each torch release.
 """
 
-import functools
-
 import pytest
 import torch
 import transformers
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModel
 
 import torchkeel
-from small_models import DECODERS, DEVICE, SMALL, batch, close, logits_and_gradients, pair
+from small_models import (  # noqa: F401
+    DECODERS,
+    DEVICE,
+    SMALL,
+    batch,
+    close,
+    logits_and_gradients,
+    pair,
+    plans,
+)
 
 each_decoder = pytest.mark.parametrize("kind", DECODERS)
+each_plan = pytest.mark.usefixtures("plans")
 
 
+@each_plan
 @each_decoder
 @pytest.mark.parametrize("padding", ["none", "left", "right"])
 def test_training(kind, padding):
@@ -28,6 +37,7 @@ def test_training(kind, padding):
     )
 
 
+@each_plan
 @pytest.mark.parametrize("padding", ["none", "left"])
 @pytest.mark.parametrize(
     ("kind", "cache"),
@@ -46,12 +56,14 @@ def test_generation(kind, padding, cache):
     close(*(model.generate(**batch(padding), **options).logits for model in pair(kind)))
 
 
+@each_plan
 @pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
 def test_generation_after_padding_on_the_right(kind):
     models = pair(kind, sliding_window=64)
     close(*(model.generate(**batch("right"), max_new_tokens=5) for model in models))
 
 
+@each_plan
 def test_padding_between_tokens():
     inputs = batch("between")
     inputs["attention_mask"][:, -1] = inputs["attention_mask"][:, 0] = 1
@@ -61,6 +73,7 @@ def test_padding_between_tokens():
     close(*(model(**inputs).logits[real] for model in pair("mistral")))
 
 
+@each_plan
 def test_a_loss_that_counts_padding_on_the_right():
     inputs = batch("right")
     close(*(logits_and_gradients(model, **inputs) for model in pair("llama")))
@@ -77,6 +90,7 @@ def test_encoders(kind, changes, padding):
     close(*(model(**inputs).last_hidden_state[real] for model in pair(kind, AutoModel, **changes)))
 
 
+@each_plan
 @pytest.mark.parametrize("padding", ["left", "right"])
 def test_cross_attention(padding):
     sizes = {
@@ -136,14 +150,37 @@ def test_a_mask_that_no_layer_uses_is_not_refused():
     close(*(model(**batch("none")).logits for model in pair("qwen2_moe", **sizes)))
 
 
-@pytest.mark.lengthy
-def test_a_compiled_model():
-    inputs, (ours, eager) = batch("left"), pair("llama")
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
+@each_plan
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+def test_gradient_checkpointing(layout, reentrant):
+    inputs = batch("right")
+    if layout == "packed":
+        inputs.update(attention_mask=None, position_ids=torch.arange(14, device=DEVICE)[None] % 5)
+
+    def gradients(model):
+        model.train().gradient_checkpointing_enable({"use_reentrant": reentrant})
+        model(**inputs, labels=inputs["input_ids"]).loss.backward()
+        return [weight.grad for weight in model.parameters()]
+
+    close(*map(gradients, pair("llama")))
+
+
+def test_keys_that_an_indexer_chooses():
+    sizes = {**DECODERS["deepseek_v3"], "index_topk": 3, "index_n_heads": 2, "index_head_dim": 8}
+    inputs = batch("right")
     real = inputs["attention_mask"].bool()
-    close(
-        torch.compile(ours, backend="aot_eager")(**inputs).logits[real],
-        eager(**inputs).logits[real],
-    )
+    close(*(model(**inputs).logits[real] for model in pair("deepseek_v32", **sizes)))
+
+
+def test_blocks_that_an_indexer_chooses():
+    sizes = {"index_block_size": 2, "index_topk_blocks": 2, "index_n_heads": 2, "index_head_dim": 8}
+    sizes |= {"sparse_attention_config": {"sparse_attention_freq": [1, 1]}, "rotary_dim": 8}
+    models = pair("minimax_m3_vl_text", **sizes, dense_intermediate_size=8, moe_layer_freq=[0, 0])
+    assert models[0].model.layers[0].self_attn.indexer is not None
+    inputs = batch("left")
+    close(*(model(**inputs).logits[inputs["attention_mask"].bool()] for model in models))
 
 
 def test_attention_dropout_takes_effect():
@@ -176,6 +213,19 @@ def test_a_model_that_would_never_call_torchkeel_says_so(kind):
     with pytest.raises(torchkeel.UnsupportedError, match=r"would never call torchkeel.*eager"):
         ours(**batch("none"))
     assert eager(**batch("none")).last_hidden_state.isfinite().all()
+
+
+def test_a_model_with_sdpa_of_its_own_runs_and_says_so():
+    ours, eager = pair("data2vec-vision", AutoModel, image_size=8, patch_size=4)
+    image = torch.randn(2, 3, 8, 8, device=DEVICE)
+    with pytest.warns(UserWarning, match=r"would never call torchkeel.*torchkeel.enable"):
+        close(ours(image)[0], eager(image)[0])
+
+
+def test_a_transformers_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr("transformers.__version__", "5.3.0")
+    with pytest.raises(ImportError, match=r"5\.17 or later, found 5\.3\.0"):
+        torchkeel.transformers.register()
 
 
 def test_a_model_runs_if_one_of_its_parts_calls_torchkeel():
@@ -256,65 +306,3 @@ def test_what_it_cannot_honour_is_refused():
         model(tokens, output_attentions=True)
     with pytest.raises(torchkeel.UnsupportedError, match="outside the attention interface"):
         pair("bloom")[0](tokens)
-
-
-PROMPTS = [
-    "The capital of France is",
-    "Once upon a time, in a village by the sea, there lived",
-    "Hello",
-]
-
-
-@functools.cache
-def public_name():
-    """A mirror of the hub may lack the first choice."""
-    first = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        AutoConfig.from_pretrained(first)
-    except OSError:
-        return "distilbert/distilgpt2"
-    return first
-
-
-def public_model(attention):
-    model = AutoModelForCausalLM.from_pretrained(
-        public_name(), attn_implementation=attention, dtype=torch.float32
-    )
-    return model.to(DEVICE)
-
-
-def prompts(side):
-    tokenizer = AutoTokenizer.from_pretrained(public_name(), padding_side=side)
-    tokenizer.pad_token = tokenizer.eos_token
-    return tokenizer(PROMPTS, padding=True, return_tensors="pt").to(DEVICE)
-
-
-@pytest.mark.network
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_a_public_model_generates_the_same_tokens(side):
-    inputs = prompts(side)
-    ours, eager = (
-        public_model(name).generate(**inputs, max_new_tokens=20, do_sample=False)
-        for name in ("torchkeel", "eager")
-    )
-    assert ours.shape[1] == inputs.input_ids.shape[1] + 20
-    assert torch.equal(ours, eager)
-
-
-@pytest.mark.network
-def test_a_public_model_fine_tunes_with_the_same_losses():
-    inputs = prompts("right")
-    labels = inputs.input_ids.masked_fill(inputs.attention_mask == 0, -100)
-
-    def losses(attention):
-        model = public_model(attention)  # in eval mode, as the two would draw different dropout
-        optimizer = torch.optim.SGD(model.parameters(), lr=5e-4)
-        for _ in range(4):
-            optimizer.zero_grad()
-            (loss := model(**inputs, labels=labels).loss).backward()
-            optimizer.step()
-            yield loss.item()
-
-    ours = [*losses("torchkeel")]
-    assert ours == pytest.approx([*losses("eager")], rel=1e-4)
-    assert ours[-1] < 0.9 * ours[0]

@@ -38,6 +38,7 @@ def test_a_training_step_reads_no_value(kind, name):
     assert all(grad.is_meta for grad in grads)
 
 
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 @pytest.mark.parametrize("cache", [transformers.DynamicCache, transformers.StaticCache])
 @pytest.mark.parametrize("kind", ["llama", "gemma2"])
 def test_decoding_reads_no_value(kind, cache):
@@ -103,6 +104,7 @@ def test_generation_with_a_static_cache_is_one_graph_for_all_steps():
 
 
 @pytest.mark.lengthy
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
 def test_checkpoints_in_one_graph():
     ours, eager = pair("llama", num_hidden_layers=1)
     ours.train().gradient_checkpointing_enable()

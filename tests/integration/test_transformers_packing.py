@@ -112,6 +112,13 @@ def test_offsets_and_positions_both_count():
     close(ours(TOKENS[:1], **inputs).logits[0], apart(eager, TOKENS[:1], [3, 8, 3]))
 
 
+def test_offsets_beside_a_ready_made_mask():
+    ours, eager = pair("llama")
+    mask = torch.ones(1, 1, 14, 14, dtype=torch.bool, device=DEVICE).tril()
+    found = ours(TOKENS[:1], attention_mask=mask, **offsets(LENGTHS)).logits
+    close(found[0], apart(eager, TOKENS[:1], LENGTHS))
+
+
 def test_tokens_past_the_last_offset_are_one_more_sequence():
     ours, eager = pair("llama")
     close(ours(TOKENS[:1], **offsets([3, 8])).logits[0], apart(eager, TOKENS[:1], [3, 8, 3]))

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import attend
 from .._core import modes
 from ..flash_attn import flash_attn_with_kvcache
-from . import _batching, _plan, _sequences, _sparse
+from . import _batching, _plan, _quirks, _sequences, _sparse
 from ._keywords import check_keywords, refuse
 from ._mask import Mask
 from ._pattern import NO_WINDOW, Pattern, Window, both
@@ -94,7 +94,8 @@ def _fitted(
 def _declared_window(module: torch.nn.Module, more: dict[str, Any]) -> Window:
     """What a layer with no mask says of itself. One that says nothing sees every key."""
     causal, width = more.get("is_causal"), more.get("sliding_window") or 0
-    causal = getattr(module, "is_causal", False) if causal is None else causal
+    if causal is None and type(module).__name__ not in _quirks.NOT_CAUSAL:
+        causal = getattr(module, "is_causal", False)
     if not isinstance(width, int):
         raise refuse(f"sliding_window={width!r} without a mask")
     reach = width - 1 if width else None

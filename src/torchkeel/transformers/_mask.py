@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _pattern
+from . import _pattern, _quirks
 from ._pattern import Pattern
 
 
@@ -96,8 +96,12 @@ for _name in "add radd sub rsub mul rmul truediv neg lt le gt ge getitem setitem
     setattr(Mask, f"__{_name}__", _as_a_tensor_does(f"__{_name}__"))
 
 
-def make_mask(sdpa_mask: Callable[..., Tensor], **given: Any) -> Mask:
-    """The mask function. `sdpa_mask` is transformers' own, which asks a rule about every pair."""
+def make_mask(
+    sdpa_mask: Callable[..., Tensor], eager_mask: Callable[..., Tensor], **given: Any
+) -> Mask | Tensor:
+    """The mask function. It is handed two of transformers' own, which ask about every pair."""
+    if getattr(given.get("config"), "model_type", None) in _quirks.NEED_EAGERS_MASK:
+        return eager_mask(**given)
     padding = given.get("attention_mask")
     if isinstance(padding, Mask):  # Generation makes it ahead of time.
         return padding

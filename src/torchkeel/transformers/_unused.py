@@ -16,6 +16,7 @@ from torch.compiler import is_compiling
 from torch.nn import Module
 
 from .._core.native import UnsupportedError
+from . import _quirks
 
 _INTERFACE = frozenset({"ALL_ATTENTION_FUNCTIONS", "AttentionInterface"})
 
@@ -30,6 +31,7 @@ def watch(base: Any) -> None:
     def post_init(self: Any) -> None:
         original(self)
         if getattr(self.config, "_attn_implementation", None) == "torchkeel":
+            _quirks.adapt(self)
             _decide(self, _refuse_attention, any(map(_calls_attention, _classes(self))))
         if getattr(self.config, "_experts_implementation", None) == "torchkeel":
             layers = [part for name, part in self.named_modules() if name.endswith("experts")]
