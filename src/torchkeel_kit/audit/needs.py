@@ -6,7 +6,7 @@ load too: the first that the import tries or, if it tries none, those that its c
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .. import releases
@@ -45,6 +45,9 @@ class Needs:
         for load in bare:
             if not bare[load]:
                 yield from self._doubt(load.libraries, self._of_load(load))
+        if not self.code.trace.complete:  # What went unread may load any that the code names.
+            named = self._mentioned(self.units)
+            yield from self._doubt(named, worst(self._by_unit(named)))
 
     def _is_needed(self, load: Load) -> bool:
         """A condition ahead of a torch extension mostly asks whether the extension was built."""
@@ -69,12 +72,16 @@ class Needs:
         if loads and not linking:
             return
         libraries = linking or [*self.units]
-        mentioned = {self.units[one][0] for one in libraries if self.code.mentions(one)}
-        if named := [library for library in libraries if self.units[library][0] in mentioned]:
+        if named := self._mentioned(libraries):
             yield named, self._one_of(named)
         else:  # Nothing says how they are used.
             libraries = libraries if loads else [*self.units]
             yield libraries, worst(self._by_unit(libraries))
+
+    def _mentioned(self, libraries: Collection[Binary]) -> list[Binary]:
+        """Those that the code names, with their alternatives."""
+        firsts = {self.units[library][0] for library in libraries if self.code.mentions(library)}
+        return [library for library in libraries if self.units[library][0] in firsts]
 
     def _doubt(self, libraries: Sequence[Binary], verdict: Verdict) -> Iterator[Part]:
         """A library for a GPU is loaded on a condition that the GPU's presence settles."""

@@ -10,6 +10,7 @@ from ..artifacts.model import CONDA_TORCH, Artifact, Binary
 from ..releases.symbols import registers
 from . import abi, spans, targets
 from .code import Code
+from .importing.events import Refusal
 from .loader import Loader
 from .needs import Needs, Part
 from .targets import Target
@@ -105,11 +106,17 @@ class Subject:
         for refusal in self.code.trace.refusals:
             if target.version in refusal.when.sure:
                 found.append(fails(refusal.reason))
-            elif target.version in refusal.when.may and not self.admits(target.version):
-                found.append(
-                    unknown(f"{refusal.reason} on some releases, and doesn't declare this")
-                )
+            elif target.version in refusal.when.may and not self._vouches(target, refusal):
+                found.append(unknown(f"{refusal.reason} on some releases, perhaps on this one"))
         return worst(found)
+
+    def _vouches(self, target: Target, check: Refusal) -> bool:
+        """Whether its declared range speaks for a check of the version that can't be worked out."""
+        is_tied = self.stable is False and not self.has_builds_by_release
+        is_unread = not check.when.sure and len(check.when.may) >= len(self.targets)
+        if is_tied and is_unread and self.declared_minors != [target.minor]:
+            return False
+        return self.admits(target.version)
 
     @functools.cached_property
     def needed(self) -> set[Binary]:

@@ -145,6 +145,21 @@ def test_a_check_of_torchs_version_counts(tmp_path):
     assert found.reason("2.14") == "checks torch's version, and raises (ext/__init__.py:5)"
 
 
+def test_a_check_against_the_release_that_it_was_built_with(tmp_path):
+    code = """
+        from .built import TORCH
+        def minor(version): return ".".join(version.split(".")[:2])
+        differs = minor(torch.__version__) != minor(TORCH)
+        if not differs: ctypes.CDLL(here / "libcore.so")
+        elif os.path.exists(here / "libother.so"): ctypes.CDLL(here / "libother.so")
+        else: raise ImportError
+    """
+    files = {"ext/libcore.so": stable(), "ext/built.py": "TORCH = '2.10.0+cpu'"}
+    wheel = package(tmp_path, code, files)
+    real = [really.imports(tmp_path, version, wheel) for version in really.SHIMS]
+    assert verdicts(audit(wheel)) == real == [True, False]
+
+
 def test_an_import_of_what_a_release_lacks_counts_unless_it_is_caught(tmp_path):
     files, line = {"ext/libcore.so": stable()}, "from torch.nn.functional import grouped_mm"
     found = audit(package(tmp_path, f"CORE\n{line}", files))
@@ -174,6 +189,12 @@ def test_an_unstable_build_that_registers_operators_is_trusted_only_with_its_own
 )
 def test_source_that_cannot_be_followed_excuses_no_library(tmp_path, code):
     assert audit(package(tmp_path, code)).on(True) == since("2.13")
+
+
+def test_a_module_that_cannot_be_read_may_need_what_it_names(tmp_path):
+    files = {"ext/libcore.so": stable(), "ext/libnew.so": stable(SHIM_2_13), "ext/a.py": "libnew ("}
+    found = audit(package(tmp_path, "CORE\nfrom . import a", files))
+    assert (found.on(None), found.on(True)) == (since("2.9", "2.12"), since("2.13"))
 
 
 def test_none_of_the_code_is_run(tmp_path):

@@ -79,7 +79,12 @@ class Bench:
             [f"torch=={self.version}", "numpy", "packaging", *also, *_requirements(wheel)]
         )
         options = ("--python", self.python, "--only-binary=:all:")
-        done = _uv("pip", "compile", "-", "--no-annotate", *options, "-o", self._pins, given=wanted)
+        resolve = ("pip", "compile", "-", "--no-annotate", *options, "-o", self._pins)
+        done = _uv(*resolve, given=wanted)
+        if done.returncode != 0:  # A dependency doesn't declare this torch either.
+            overrides = self.prefix.with_name("overrides.txt")
+            overrides.write_text(f"torch=={self.version}")
+            done = _uv(*resolve, "--overrides", overrides, given=wanted)
         if done.returncode == 0:
             pins = f"{self._pins.read_text()}\n{wheel.as_uri()}"
             self._pins.unlink()

@@ -122,6 +122,8 @@ def _of_conda(prefix: Prefix) -> Iterator[Installed]:
     for path in sorted(prefix.root.glob("conda-meta/*.json")):
         with reader.refusing(path):
             record = json.loads(path.read_bytes())
+            if not isinstance(record, dict) or not isinstance(record.get("files", []), list):
+                raise DamagedError("it is no record of a package")
             files = dict.fromkeys(map(str, record.get("files", [])), prefix.root)
             yield Installed(str(record["name"]), str(record["version"]), files, prefix.root, record)
 

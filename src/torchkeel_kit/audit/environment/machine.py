@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ... import releases
-from ...artifacts import elf, reader, sonames
+from ...artifacts import elf, sonames
 from ...artifacts.window import DamagedError, Window
+from ...progress import say
 from ...releases import Provided
 from .. import targets
 from ..targets import Target
@@ -59,11 +61,12 @@ class Machine:
     def torch(self, version: str, site: Path) -> Target:
         """From its own libraries, so it may be any build of any release."""
         folder, pythons = site / "torch" / "lib", (self._prefix.python,)
-        with reader.refusing(f"torch=={version}"):
-            if not self._read(folder / "libtorch_cpu.so"):
-                raise DamagedError("torch/lib/libtorch_cpu.so is missing or cut short")
-        roots = {name: folder / name for name in _LOADED}
         minor = releases.minor_of(version)
+        if not self._read(folder / "libtorch_cpu.so"):  # as where torch is built from its source
+            say(f"{folder} has no libtorch_cpu.so, so PyPI's torch {minor} stands in for it")
+            recorded_target = targets.of_release(minor)
+            return replace(recorded_target, version=version, pythons=pythons, is_installed=True)
+        roots = {name: folder / name for name in _LOADED}
         recorded = releases.release(minor).libraries if minor in releases.minors() else {}
         # Its Python code loads a few more.
         roots |= {n: site / entry.path for n, entry in recorded.items() if entry.loaded != "no"}

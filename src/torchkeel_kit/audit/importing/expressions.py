@@ -12,6 +12,8 @@ from .events import DLOPEN, IMPORT, Event, Load, Truth, Versions, When
 from .package import Package
 from .values import UNKNOWN, Scope, Value, blend
 
+# Stands, among the strings that went into a path, for the module's own.
+FILE = "<file>"
 _OPENS = re.compile(r"CDLL|PyDLL|dlopen|LoadLibrary|load_lib\w*")
 _OPENS_MODULE = ("spec_from_file_location", "ExtensionFileLoader", "load_dynamic")
 _EXISTS = ("exists", "isfile", "is_file")
@@ -20,7 +22,8 @@ _OF_MACHINE = re.compile(
     r"torch\.(cuda|xpu|mps|backends|accelerator|version\.[chx])|platform\.|os\.(environ|getenv)"
     r"|sys\.version_info|.*\.(find_spec|find_library|which)$"
 )
-_VERSIONS = ("torch.__version__", "torch.version.__version__")
+_VERSIONS = ("torch.__version__", "torch.version.__version__", "torch.torch_version.__version__")
+_ONE_LIBRARY = re.compile(r"[\w.-]+\.so")
 
 
 @dataclass
@@ -95,7 +98,9 @@ class Expressions(abc.ABC):
             case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 sides = of(left), of(right)
                 truth = values.compare(sides[0], relation, sides[1], self.versions)
-                return replace(blend(sides), texts=frozenset(), truth=truth)
+                made = replace(blend(sides), texts=frozenset(), truth=truth)
+                orders = not isinstance(relation, ast.Is | ast.IsNot)
+                return replace(made, tests_version=made.of_version and orders)
             case ast.IfExp(test=test, body=body, orelse=other):
                 truth = of(test).truth
                 branches = (body, when.given(truth)), (other, when.given(~truth))
@@ -161,10 +166,14 @@ class Expressions(abc.ABC):
                 frame.scope[node.func.value.id] = made
         elif name in _EXISTS and self._names_library(made, frame):
             return Value(truth=Truth(true=self.versions))
+        elif name in _EXISTS and _is_own_library(made):
+            return Value(truth=Truth(false=self.versions))
         elif name == "hasattr" and first.dotted.startswith("torch") and given[-1].exactly:
             return Value(truth=self.torch_has(first.dotted, given[-1].exactly))
         elif name == "startswith" and owner.exactly and first.exactly:
             return Value(truth=values.known(owner.exactly.startswith(first.exactly), self.versions))
+        elif name == "len":
+            return replace(made, of_version=False)
         elif name == "lower" and owner.exactly:
             return values.of_text(owner.exactly.lower())
         elif callee.dotted in ("os.getenv", "os.environ.get"):  # No variable is taken to be set.
@@ -196,3 +205,10 @@ class Expressions(abc.ABC):
         if any(lib.is_module for lib in self.package.named_by(name.texts, frame.module)):
             self._load(name, IMPORT, frame, when)
         return UNKNOWN
+
+
+def _is_own_library(path: Value) -> bool:
+    """Whether it is one library's whole name, beside the module that asks."""
+    others = path.texts - {FILE}
+    is_plain = FILE in path.texts and len(others) == 1 and not path.of_version
+    return is_plain and bool(_ONE_LIBRARY.fullmatch(min(others)))

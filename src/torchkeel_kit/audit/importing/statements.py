@@ -22,13 +22,15 @@ from .events import (
     Versions,
     When,
 )
-from .expressions import Expressions, Frame
+from .expressions import FILE, Expressions, Frame
 from .package import Package
 from .values import UNKNOWN, Scope, Value, blend
 
 _DEEPEST_CALL = 6
 # Of expressions and statements: for one call that a module's body makes, and for the package.
 _STEPS_OF_CALL, _STEPS = 3000, 1_500_000
+# In bytes. Its syntax trees take some tens of times as much memory.
+_MOST_SOURCE = 8 << 20
 _ALL = (IMPORT, DLOPEN, OTHER)
 _CATCHES = {"Exception": _ALL, "BaseException": _ALL, IMPORT: (IMPORT,), DLOPEN: (DLOPEN,)}
 
@@ -68,7 +70,7 @@ class _Walk(Expressions):
         self.always = When(versions, versions)
         self.events: dict[str, list[Event]] = {}
         self.complete = True
-        self._steps, self._limit = 0, _STEPS
+        self._steps, self._limit, self._parsed = 0, _STEPS, 0
 
     def spend(self) -> None:
         self._steps += 1
@@ -99,8 +101,11 @@ class _Walk(Expressions):
         return self.package.modules[frame.module]
 
     def _module(self, name: str) -> None:
-        self.events[name], self.scopes[name] = [], {"__name__": Value(exactly=name)}
+        self.events[name], self.scopes[name] = [], {}
+        self.scopes[name].update(__name__=Value(exactly=name), __file__=Value(frozenset([FILE])))
         source = self.package.read(name) if self._steps < _STEPS else None
+        self._parsed += len(source or b"")
+        source = source if self._parsed <= _MOST_SOURCE else None
         limit, self._limit = self._limit, _STEPS
         try:
             with warnings.catch_warnings():
@@ -233,7 +238,7 @@ class _Walk(Expressions):
         test = self.value(node.test, frame, when)
         is_open = bool(when.may - test.truth.true - test.truth.false)
         chosen = when.chosen or (is_open and (test.of_machine or test.of_version))
-        inside = replace(when, by_version=test.of_version and _compares(node.test), chosen=chosen)
+        inside = replace(when, by_version=when.by_version or test.tests_version, chosen=chosen)
         branches = (node.body, inside.given(test.truth)), (node.orelse, inside.given(~test.truth))
         marks, ends = [len(frame.events)], []
         for body, there in branches:
@@ -284,7 +289,7 @@ class _Walk(Expressions):
             test = self.value(node.test, frame, when)
             holds, raised = (
                 test.truth,
-                replace(when, by_version=test.of_version and _compares(node.test)),
+                replace(when, by_version=when.by_version or test.tests_version),
             )
         raised = raised.given(~holds)
         if raised.by_version and raised.may:
@@ -297,11 +302,6 @@ class _Walk(Expressions):
 
 def _last_name(node: ast.AST | None) -> str:
     return str(getattr(node, "id", None) or getattr(node, "attr", ""))
-
-
-def _compares(test: ast.expr) -> bool:
-    relations = (n for n in ast.walk(test) if isinstance(n, ast.cmpop))
-    return any(not isinstance(relation, ast.Is | ast.IsNot) for relation in relations)
 
 
 def _caught(types: list[ast.expr]) -> frozenset[str]:

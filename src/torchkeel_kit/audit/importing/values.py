@@ -31,6 +31,8 @@ class Value:
     of_version: bool = False
     # So did something that differs between machines, such as whether there is a GPU.
     of_machine: bool = False
+    # It is the outcome of comparing torch's version.
+    tests_version: bool = False
     # The string that it is, if that is known.
     exactly: str | None = None
     truth: Truth = Truth()  # noqa: RUF009
@@ -56,7 +58,12 @@ def blend(values: Iterable[Value]) -> Value:
     texts = frozenset().union(*(value.texts for value in listed))
     if len(texts) > _MOST_TEXTS:
         texts = frozenset(sorted(texts)[:_MOST_TEXTS])
-    return Value(texts, any(v.of_version for v in listed), any(v.of_machine for v in listed))
+    return Value(
+        texts,
+        of_version=any(value.of_version for value in listed),
+        of_machine=any(value.of_machine for value in listed),
+        tests_version=any(value.tests_version for value in listed),
+    )
 
 
 def known(fact: bool, versions: Versions) -> Truth:
