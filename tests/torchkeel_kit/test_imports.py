@@ -16,18 +16,24 @@ from torchkeel_kit.cli import COMMANDS
 
 # Receipts and the cache are shared, and have a command besides. CMake calls `configure` as keel
 # calls a command.
-ON_TOP = {*COMMANDS, "cli", "configure", "__main__"} - {"cache", "receipt"}
+ON_TOP = {*COMMANDS, "cli", "configure", "learning", "__main__"} - {"cache", "receipt"}
 # Programs that have the place of a command, in another's folder.
-PROGRAMS = {"build/hooks.py": "hooks", "releases/__main__.py": "record"}
+PROGRAMS = {
+    "build/hooks.py": "hooks",
+    "releases/__main__.py": "record",
+    "releases/learning.py": "learning",
+}
 # The only uses of one command by another.
 USES = {
     "__main__": {"cli"},
+    "audit": {"learning"},
     "build": {"audit"},
     "develop": {"audit", "build"},
     "index": {"audit", "matrix"},
     "port": {"audit", "build"},
     "hooks": {"audit", "build", "cli"},
-    "record": {"cli", "matrix"},
+    "learning": {"matrix"},
+    "record": {"cli", "learning"},
 }
 
 
@@ -40,7 +46,9 @@ def imported(path):
             if isinstance(node, ast.ImportFrom):
                 base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names = (f"{base}.{alias.name}".lstrip(".").split(".") for alias in node.names)
-            yield from (name[1] for name in names if name[0] == "torchkeel_kit" and name[1:])
+            for name in names:
+                if name[0] == "torchkeel_kit" and name[1:]:
+                    yield PROGRAMS.get(f"{'/'.join(name[1:3])}.py", name[1])
 
 
 @pytest.fixture(scope="module")
