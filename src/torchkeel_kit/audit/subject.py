@@ -100,9 +100,12 @@ class Subject:
         needs = Needs(self.code, self._unit_of, self.links_torch, is_stable, target, of_library)
         return list(needs.parts())
 
-    def _verdict(self, target: Target) -> Verdict:
+    def _of_libraries(self, target: Target) -> list[Verdict]:
         parts = self._parts(target, lambda library: self.of_library(library, target))
-        found = [verdict for _, verdict in parts]
+        return [verdict for _, verdict in parts]
+
+    def _verdict(self, target: Target) -> Verdict:
+        found = self._of_libraries(target)
         for refusal in self.code.trace.refusals:
             if target.version in refusal.when.sure:
                 found.append(fails(refusal.reason))
@@ -112,6 +115,9 @@ class Subject:
 
     def _vouches(self, target: Target, check: Refusal) -> bool:
         """Whether its declared range speaks for a check of the version that can't be worked out."""
+        if check.when.by_cuda:  # It is taken to be built with the first release that it suits.
+            suited = (t for t in self.targets.values() if worst(self._of_libraries(t)).loads)
+            return target.cuda in (None, next(suited, target).cuda)
         is_tied = self.stable is False and not self.has_builds_by_release
         is_unread = not check.when.sure and len(check.when.may) >= len(self.targets)
         if is_tied and is_unread and self.declared_minors != [target.minor]:

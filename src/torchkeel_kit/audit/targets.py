@@ -17,6 +17,7 @@ class Target:
     exports: Callable[[str, str], bool]
     # The Pythons that it may be used with, oldest first.
     pythons: tuple[str, ...]
+    cuda: str | None
     # Where the machine is known: the file that the loader would find there for a library's need.
     on_disk: Callable[[Binary, str], Elf | None] | None = None
     # It is read from an environment, and need not be PyPI's build.
@@ -33,4 +34,6 @@ def of_release(minor: str) -> Target:
     def exported(soname: str, symbol: str) -> bool:
         return minor in exports.table(soname).minors_with(symbol)
 
-    return Target(release.version, release.libraries, exported, tuple(release.pythons))
+    return Target(
+        release.version, release.libraries, exported, tuple(release.pythons), release.cuda
+    )

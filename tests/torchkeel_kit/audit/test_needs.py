@@ -160,6 +160,13 @@ def test_a_check_against_the_release_that_it_was_built_with(tmp_path):
     assert verdicts(audit(wheel)) == real == [True, False]
 
 
+@pytest.mark.parametrize(("part", "doubted"), [("", since("2.15")), (".split('.')[0]", [])])
+def test_a_check_of_cudas_minor_version_is_unknown_where_that_changes(tmp_path, part, doubted):
+    code = f"CORE\nif torch.version.cuda{part} != torch.ops.ext.cuda(): raise RuntimeError"
+    found = audit(package(tmp_path, code, {"ext/libcore.so": stable(SHIM_2_13)}))
+    assert (found.on(None), found.on(False)) == (doubted, since("2.9", "2.12"))
+
+
 def test_an_import_of_what_a_release_lacks_counts_unless_it_is_caught(tmp_path):
     files, line = {"ext/libcore.so": stable()}, "from torch.nn.functional import grouped_mm"
     found = audit(package(tmp_path, f"CORE\n{line}", files))

@@ -35,7 +35,8 @@ def test_torchaudio_uses_a_shim_newer_than_it_declares():
 
 def test_the_earlier_torchaudio_declares_nothing():
     found = audit(downloads.wheel("torchaudio==2.11.0"))
-    assert (found.on(True), found.status) == (since("2.11"), 0)
+    assert (found.on(True), found.on(None)) == (since("2.11", "2.14"), since("2.15"))
+    assert (found.status, "checks torch's CUDA version" in found.reason("2.15")) == (0, True)
     assert found.message("no-declared-range").endswith("Declare torch>=2.11.")
 
 

@@ -85,7 +85,9 @@ class Machine:
         def exports(soname: str, symbol: str) -> bool:
             return symbol in getattr(self._read(paths[soname]), "exports", ())
 
-        return targets.Target(version, libraries, exports, pythons, is_installed=True)
+        return targets.Target(
+            version, libraries, exports, pythons, _cuda_of(site), is_installed=True
+        )
 
     def _closure(self, roots: dict[str, Path]) -> dict[str, tuple[Path, elf.Elf]]:
         found = {n: (path, library) for n, path in roots.items() if (library := self._read(path))}
@@ -97,6 +99,13 @@ class Machine:
                     found[name] = located
                     queue.append(located)
         return found
+
+
+def _cuda_of(site: Path) -> str | None:
+    path = site / "torch" / "version.py"
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    found = re.search(r"^cuda\b.*= ['\"]([\d.]+)", text, re.MULTILINE)
+    return found[1] if found else None
 
 
 def _read(path: Path) -> elf.Elf | None:

@@ -41,6 +41,8 @@ class When:
     spared: Versions = frozenset()
     # A test of torch's version leads to it.
     by_version: bool = False
+    # A test for one exact CUDA version does.
+    by_cuda: bool = False
     # It is one of several ways, or the machine decides whether it runs.
     chosen: bool = False
 
@@ -59,6 +61,7 @@ class When:
             self.caught | outer.caught,
             self.spared | outer.spared,
             self.by_version,
+            self.by_cuda,
             self.chosen or outer.chosen,
         )
 

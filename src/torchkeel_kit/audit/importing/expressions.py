@@ -10,10 +10,8 @@ from ...releases import names
 from . import values
 from .events import DLOPEN, IMPORT, Event, Load, Truth, Versions, When
 from .package import Package
-from .values import UNKNOWN, Scope, Value, blend
+from .values import CUDA, FILE, UNKNOWN, Scope, Value, blend
 
-# Stands, among the strings that went into a path, for the module's own.
-FILE = "<file>"
 _OPENS = re.compile(r"CDLL|PyDLL|dlopen|LoadLibrary|load_lib\w*")
 _OPENS_MODULE = ("spec_from_file_location", "ExtensionFileLoader", "load_dynamic")
 _EXISTS = ("exists", "isfile", "is_file")
@@ -98,7 +96,9 @@ class Expressions(abc.ABC):
             case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 sides = of(left), of(right)
                 truth = values.compare(sides[0], relation, sides[1], self.versions)
-                made = replace(blend(sides), texts=frozenset(), truth=truth)
+                made = blend(sides)
+                kept = made.texts & {CUDA} if isinstance(relation, ast.NotEq) else frozenset()
+                made = replace(made, texts=kept, truth=truth)
                 orders = not isinstance(relation, ast.Is | ast.IsNot)
                 return replace(made, tests_version=made.of_version and orders)
             case ast.IfExp(test=test, body=body, orelse=other):
@@ -110,6 +110,8 @@ class Expressions(abc.ABC):
                     if there.may or there.spared
                 ]
                 return found[0] if len(found) == 1 else blend(found)
+            case ast.Subscript(value=whole, slice=ast.Constant(value=0)):
+                return values.first_part(of(whole))
             case ast.Lambda():
                 return UNKNOWN
         return blend(of(part) for part in ast.iter_child_nodes(node))
@@ -125,7 +127,8 @@ class Expressions(abc.ABC):
             return Value(truth=Truth(false=self.versions))
         of_version = owner.of_version or dotted in _VERSIONS
         of_machine = owner.of_machine or bool(_OF_MACHINE.match(dotted))
-        return Value(owner.texts, of_version, of_machine, dotted=dotted)
+        texts = owner.texts | {CUDA} if dotted == "torch.version.cuda" else owner.texts
+        return Value(texts, of_version, of_machine, dotted=dotted)
 
     def _logic(self, node: ast.BoolOp, frame: Frame, when: When) -> Value:
         is_and = isinstance(node.op, ast.And)

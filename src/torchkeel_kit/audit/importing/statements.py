@@ -22,9 +22,9 @@ from .events import (
     Versions,
     When,
 )
-from .expressions import FILE, Expressions, Frame
+from .expressions import Expressions, Frame
 from .package import Package
-from .values import UNKNOWN, Scope, Value, blend
+from .values import CUDA, FILE, UNKNOWN, Scope, Value, blend, first_part
 
 _DEEPEST_CALL = 6
 # Of expressions and statements: for one call that a module's body makes, and for the package.
@@ -224,21 +224,23 @@ class _Walk(Expressions):
 
     def _bind(self, targets: list[ast.expr], value: Value, frame: Frame, when: When) -> None:
         for target in targets if when.may or when.spared else ():
-            is_whole = isinstance(target, ast.Name)
-            for name in (n.id for n in ast.walk(target) if isinstance(n, ast.Name)):
-                earlier = frame.scope.get(name)
-                if isinstance(target, ast.Attribute | ast.Subscript):
-                    continue
-                if is_whole and (earlier is None or when.sure == self.versions):
-                    frame.scope[name] = value
-                elif not (earlier and earlier.function):
-                    frame.scope[name] = blend([value, earlier or UNKNOWN])
+            if isinstance(target, ast.Tuple | ast.List) and target.elts:
+                part = blend([value])
+                self._bind(target.elts[:1], first_part(part), frame, when)
+                self._bind(target.elts[1:], part, frame, when)
+            elif isinstance(target, ast.Name):
+                earlier = frame.scope.get(target.id)
+                if earlier is None or when.sure == self.versions:
+                    frame.scope[target.id] = value
+                elif not earlier.function:
+                    frame.scope[target.id] = blend([value, earlier])
 
     def _if(self, node: ast.If, frame: Frame, when: When) -> When:
         test = self.value(node.test, frame, when)
         is_open = bool(when.may - test.truth.true - test.truth.false)
         chosen = when.chosen or (is_open and (test.of_machine or test.of_version))
         inside = replace(when, by_version=when.by_version or test.tests_version, chosen=chosen)
+        inside = replace(inside, by_cuda=CUDA in test.texts and isinstance(node.test, ast.Compare))
         branches = (node.body, inside.given(test.truth)), (node.orelse, inside.given(~test.truth))
         marks, ends = [len(frame.events)], []
         for body, there in branches:
@@ -292,10 +294,11 @@ class _Walk(Expressions):
                 replace(when, by_version=when.by_version or test.tests_version),
             )
         raised = raised.given(~holds)
-        if raised.by_version and raised.may:
+        if (raised.by_version or raised.by_cuda) and raised.may:
             cause = node.exc if isinstance(node, ast.Raise) else None
             kind = IMPORT if _last_name(getattr(cause, "func", cause)) == IMPORT else OTHER
-            reason = f"checks torch's version, and raises ({self._path(frame)}:{node.lineno})"
+            what = "CUDA version" if raised.by_cuda else "version"
+            reason = f"checks torch's {what}, and raises ({self._path(frame)}:{node.lineno})"
             frame.events.append(Refusal(raised, kind, reason))
         return replace(when, may=when.may - holds.false, sure=when.sure - holds.false)
 

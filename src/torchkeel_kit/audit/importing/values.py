@@ -4,13 +4,16 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterable, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ... import releases
 from .events import Truth, Versions
 
 Scope = MutableMapping[str, "Value"]
+# Among the strings that went into a value, these stand for the module's own path, and for the
+# CUDA version of torch with its minor part.
+FILE, CUDA = "<file>", "<cuda>"
 _MOST_TEXTS = 256
 _VERSION = re.compile(r"(\d{1,3}\.\d{1,3}(?:\.\d{1,3})?)(?:\.?dev\d*|[ab]0|\+\w+)?")
 _ORDERS: dict[type, Callable[[Any, Any], bool]] = {
@@ -64,6 +67,10 @@ def blend(values: Iterable[Value]) -> Value:
         of_machine=any(value.of_machine for value in listed),
         tests_version=any(value.tests_version for value in listed),
     )
+
+
+def first_part(value: Value) -> Value:
+    return replace(blend([value]), texts=value.texts - {CUDA})
 
 
 def known(fact: bool, versions: Versions) -> Truth:
