@@ -142,11 +142,12 @@ jobs:
           read -ra formats <<<"$FORMATS"
           "$(keel path ci)/build" "$PROJECT" --backend "$BACKEND" --receipt "$RECEIPT" \
             "${formats[@]/#/--format=}"
-      # With the debug symbols, which are in dist/debug.
+      # With the debug symbols in dist/debug, which gdb finds through the hidden folder .build-id.
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         with:
           name: ${{ inputs.name }}.${{ matrix.backend }}
           path: dist
+          include-hidden-files: true
           if-no-files-found: error
 
   prove:
@@ -178,6 +179,7 @@ jobs:
         with:
           name: ${{ inputs.name }}
           path: dist
+          include-hidden-files: true
 
   # This job and the next have the caller's permissions. If they named more than some caller grants,
   # GitHub would refuse that caller's whole workflow, even where they are skipped.

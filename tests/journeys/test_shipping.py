@@ -5,8 +5,10 @@ import re
 import zipfile
 
 import pytest
+import yaml
 
 import pages
+from projects import REPOSITORY
 from shell import sh
 
 pytestmark = pytest.mark.network
@@ -51,3 +53,17 @@ def test_the_scripts_take_it_from_its_sources_to_a_site(project, kit, tmp_path):
     expected = ["no", "loads", "loads", "loads", "passed", "loads", "loads", "loads"]
     assert [row[:8] for row in pages.grid(tmp_path / "site").values()] == [expected] * 2
     assert run("git -C site status --short && git -C site rev-list --count HEAD") == "1\n"
+
+
+@pytest.mark.slow
+def test_the_manuals_jobs_for_gitlab(tmp_path, kit, dist):
+    manual = (REPOSITORY / "docs/ci.md").read_text()
+    jobs = yaml.safe_load(re.search(r"## GitLab.*?```yaml\n(.*?)```", manual, re.S)[1])
+    sh("keel new my-ops && git init -q --bare site.git && uv venv --seed image", tmp_path, kit)
+    variables = {"KEEL_KIT": next(dist.glob("torchkeel_kit-*.whl")), "SITE": tmp_path / "site.git"}
+    for job in ("packages", "publish"):
+        script = "\n".join([*jobs["default"]["before_script"], *jobs[job]["script"]])
+        sh(script, tmp_path / "my-ops", tmp_path / "image/bin", **variables)
+    assert (tmp_path / "my-ops" / jobs["packages"]["artifacts"]["reports"]["junit"]).is_file()
+    sh("git clone -q --branch pages site.git site && keel index --out site --verify", tmp_path, kit)
+    assert [row.count("passed") for row in pages.grid(tmp_path / "site").values()] == [2, 2]

@@ -48,6 +48,12 @@ def test_a_caller_that_grants_only_reading_and_no_secret_is_not_refused():
     assert not any(one.get("required") for kind in interface.values() for one in kind.values())
 
 
+def test_the_artifacts_keep_the_hidden_folder_of_the_debug_symbols():
+    steps = [one for job in workflow("keel.yml")["jobs"].values() for one in job["steps"]]
+    uploads = [one["with"] for one in steps if "upload-artifact" in one.get("uses", "")]
+    assert [(one["path"], one["include-hidden-files"]) for one in uploads] == [("dist", True)] * 2
+
+
 def test_no_job_is_cancelled_for_another():
     assert not any("concurrency" in job for job in workflow("keel.yml")["jobs"].values())
 

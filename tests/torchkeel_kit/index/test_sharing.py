@@ -88,6 +88,17 @@ def test_gits_settings_neither_drop_nor_change_a_file():
     assert published() == ["a"]
 
 
+def test_a_checkout_gets_a_commit_and_no_push():
+    project("a")
+    run("git config --global user.name CI && git config --global user.email ci@example.org")
+    run(f"git clone -q site.git mine && echo '*.whl' >mine/.gitignore && {PUBLISH} a mine")
+    assert "files/a-1.0-py3-none-any.whl" in run("git -C mine ls-tree -r --name-only HEAD").split()
+    assert run("git -C site.git for-each-ref") == ""
+    # Someone spoils the site, and pushes that.
+    run("cd mine && git rm -q files/*.whl && git commit -qm Tidy && git push -q origin HEAD:pages")
+    assert "any.whl: is missing" in run(f"{PUBLISH} a {BRANCH} --verify", status=1)
+
+
 def test_the_token_logs_in_and_is_never_shown(tmp_path):
     project("a")
     with git_server.serving(tmp_path, "s3cret/Token") as url:
