@@ -45,6 +45,12 @@ class Needs:
         for load in bare:
             if not bare[load]:
                 yield from self._doubt(load.libraries, self._of_load(load))
+        unnamed = [x for x in self.code.trace.loads if x.is_unnamed and version in x.when.may]
+        if unnamed:  # It may be any that no other load names.
+            others = {library for load in loads for library in load.libraries}
+            is_bare = not all(load.guarded for load in unnamed)
+            rest = [b for b in self.units if b not in others and (is_bare or self.links_torch(b))]
+            yield from self._doubt(rest, worst(self._by_unit(rest)))
         if not self.code.trace.complete:  # What went unread may load any that the code names.
             named = self._mentioned(self.units)
             yield from self._doubt(named, worst(self._by_unit(named)))

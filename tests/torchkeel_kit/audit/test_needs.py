@@ -204,6 +204,15 @@ def test_a_module_that_cannot_be_read_may_need_what_it_names(tmp_path):
     assert (found.on(None), found.on(True)) == (since("2.9", "2.12"), since("2.13"))
 
 
+def test_a_load_that_names_no_file_may_be_of_any_library(tmp_path):
+    code = 'CORE\nfor name in os.listdir(here):\n  if name.endswith("so"): ctypes.CDLL(here / name)'
+    wheel = package(tmp_path, code)
+    assert (verdicts(audit(wheel)), really.imports(tmp_path, "2.10.0", wheel)) == (
+        [None, True],
+        False,
+    )
+
+
 def test_none_of_the_code_is_run(tmp_path):
     assert audit(package(tmp_path, f"CORE\nopen({str(tmp_path / 'ran')!r}, 'w')")).status == 0
     assert not (tmp_path / "ran").exists()

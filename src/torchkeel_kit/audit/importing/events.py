@@ -78,6 +78,8 @@ class Load:
     each: bool = False
     # The path is made from torch's version.
     by_version: bool = False
+    # The path starts in the package's own folder, but its source doesn't say which file it is.
+    is_unnamed: bool = False
 
     @property
     def guarded(self) -> bool:

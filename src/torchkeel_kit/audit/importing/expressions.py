@@ -199,7 +199,11 @@ class Expressions(abc.ABC):
 
     def _load(self, path: Value, kind: str, frame: Frame, when: When) -> None:
         found = self.package.named_by(path.texts, frame.module)
-        frame.events.append(Load(when, kind, found, path.texts, frame.looping, path.of_version))
+        is_unnamed = (
+            not found and FILE in path.texts and not any(".so" in t[1:] for t in path.texts)
+        )
+        load = Load(when, kind, found, path.texts, frame.looping, path.of_version, is_unnamed)
+        frame.events.append(load)
 
     def _import(self, name: Value, frame: Frame, when: When) -> Value:
         if name.exactly and not name.exactly.startswith("."):

@@ -5,6 +5,7 @@ walked once. Other packages' code is not entered.
 """
 
 import ast
+import re
 import warnings
 from collections import ChainMap
 from dataclasses import replace
@@ -28,9 +29,10 @@ from .values import CUDA, FILE, UNKNOWN, Scope, Value, blend, first_part
 
 _DEEPEST_CALL = 6
 # Of expressions and statements: for one call that a module's body makes, and for the package.
-_STEPS_OF_CALL, _STEPS = 3000, 1_500_000
+_STEPS_OF_CALL, _STEPS = 10_000, 1_500_000
 # In bytes. Its syntax trees take some tens of times as much memory.
 _MOST_SOURCE = 8 << 20
+_LOADS = re.compile(rb"load_library\(|CDLL\(|LoadLibrary\(")
 _ALL = (IMPORT, DLOPEN, OTHER)
 _CATCHES = {"Exception": _ALL, "BaseException": _ALL, IMPORT: (IMPORT,), DLOPEN: (DLOPEN,)}
 
@@ -70,6 +72,8 @@ class _Walk(Expressions):
         self.always = When(versions, versions)
         self.events: dict[str, list[Event]] = {}
         self.complete = True
+        # The modules in which a call that is cut short may hide a load.
+        self._loading: set[str] = set()
         self._steps, self._limit, self._parsed = 0, _STEPS, 0
 
     def spend(self) -> None:
@@ -102,10 +106,13 @@ class _Walk(Expressions):
 
     def _module(self, name: str) -> None:
         self.events[name], self.scopes[name] = [], {}
+        self.scopes[name]["__path__"] = Value(frozenset([FILE]))
         self.scopes[name].update(__name__=Value(exactly=name), __file__=Value(frozenset([FILE])))
         source = self.package.read(name) if self._steps < _STEPS else None
         self._parsed += len(source or b"")
         source = source if self._parsed <= _MOST_SOURCE else None
+        if _LOADS.search(source or b""):
+            self._loading.add(name)
         limit, self._limit = self._limit, _STEPS
         try:
             with warnings.catch_warnings():
@@ -141,6 +148,7 @@ class _Walk(Expressions):
             self._block(code.body, inner, when)
         except _SpentError:
             inner.results.append(made)
+            self.complete &= callee.dotted not in self._loading
         self._limit = limit
         # One that tries libraries in turn, and raises if none has loaded.
         if isinstance(code.body[-1], ast.Raise):
