@@ -133,7 +133,9 @@ def compare(make, auto, run, given, eager):
     with contextlib.suppress(Exception):
         theirs = run(build(make, "sdpa", auto), given)
     sdpa, found = agree(theirs, eager), ours(make, auto, run, given, eager)
-    if found["ours"] == "differs" and theirs and not sdpa:
+    if found["ours"] == "differs" and not sdpa:
+        with contextlib.suppress(Exception):  # A part may have SDPA where the whole has none.
+            theirs = theirs or run(build(make, {"": "eager", "text_config": "sdpa"}, auto), given)
         is_as_sdpa = ours(make, auto, run, given, theirs)["ours"] == "same"
         found = {"ours": "as SDPA"} if is_as_sdpa else found
     if found["ours"] == "differs" and not sdpa:  # Rounding may decide a tie, as in a top-k.

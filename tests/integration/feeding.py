@@ -59,6 +59,7 @@ def _series(config):
         **times,
     }
     yield {"past_values": torch.randn(2, length), "freq": torch.zeros(2, 1, dtype=torch.int64)}
+    yield {"past_values": torch.randn(2, length)}
 
 
 def _with_places_for(image, model, takes):
@@ -87,9 +88,9 @@ def inputs(model):
     for source in (_images, _sounds, _series):
         if source is _sounds and "input_ids" in takes:
             yield {**text, **others}
-        with contextlib.suppress(TypeError, RuntimeError):  # The sizes mean something else.
+        with contextlib.suppress(Exception):  # The sizes mean something else.
             for given in source(config):
-                if next(iter(given)) not in takes:
+                if not all(name in takes for name in [*given][: None if source is _series else 1]):
                     continue
                 if "input_ids" in takes and source is _images:
                     with contextlib.suppress(Exception):

@@ -5,9 +5,8 @@ import re
 
 import transformers
 
-WIDTHS = """hidden_size d_model n_embd dim embed_dim emb_dim embedding_size hidden_dim projection_dim
-    out_hidden_size output_dim decoder_hidden_size encoder_hidden_size
-    attention_hidden_size"""
+WIDTHS = """hidden_size d_model n_embd dim embed_dim emb_dim embedding_size hidden_dim output_dim
+    out_hidden_size projection_dim decoder_hidden_size encoder_hidden_size attention_hidden_size"""
 HEADS = """num_attention_heads n_head n_heads num_heads encoder_attention_heads attention_heads
     decoder_attention_heads encoder_num_attention_heads decoder_num_attention_heads"""
 DEPTHS = """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers depth

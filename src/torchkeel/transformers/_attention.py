@@ -36,20 +36,20 @@ def attention(
     """
     dropout = dropout if module.training else 0.0
     check_keywords(module, more)
-    selected = _sparse.selected(module, query, key, attention_mask, more)
+    narrowed = _sparse.narrowed(module, query, key, attention_mask, more)
     if more.get("write_index") is not None:
-        if position_bias is not None or selected is not None:
+        if position_bias is not None or narrowed is not attention_mask:
             raise refuse("a position bias or sparse indices in continuous batching")
         key, value, call = _batching.prepare(module, key, value, more)
         calls = [call]
     else:
-        mask, dense = _fitted(module, attention_mask, query, key, more)
-        if dense is None and position_bias is None and selected is None:
+        mask, dense = _fitted(module, narrowed, query, key, more)
+        if dense is None and position_bias is None:
             trains = dropout > 0 or modes.needs_gradient((query, key, value, s_aux, sinks))
             can_page = not trains and key.dtype == value.dtype
             calls = _planned(module, mask, more, key.shape[1] if can_page else 0)
         else:
-            calls = [_masked(_told(mask, more), query, dense, position_bias, selected)]
+            calls = [_masked(_told(mask, more), query, dense, position_bias)]
 
     if sinks is not None or s_aux is not None:
         sinks = s_aux if sinks is None else sinks[..., 0].mT
@@ -138,15 +138,9 @@ def _planned(module: torch.nn.Module, mask: Mask, more: dict[str, Any], heads: i
     return calls
 
 
-def _masked(
-    pattern: Pattern,
-    query: Tensor,
-    dense: Tensor | None,
-    bias: Tensor | None,
-    selected: Tensor | None,
-) -> Call:
+def _masked(pattern: Pattern, query: Tensor, dense: Tensor | None, bias: Tensor | None) -> Call:
     call = {name: _beside(query, value) for name, value in pattern.options().items()}
-    call["mask"], dense = both(call["mask"], selected), _beside(query, dense)
+    dense = _beside(query, dense)
     if dense is not None and dense.dtype == torch.bool:
         call["mask"] = both(call["mask"], dense)
     elif dense is not None:

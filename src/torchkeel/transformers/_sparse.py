@@ -8,13 +8,11 @@ from torch import Tensor
 from ._keywords import refuse
 
 
-def selected(
-    module: Any, query: Tensor, key: Tensor, mask: object, more: dict[str, Any]
-) -> Tensor | None:
-    """The chosen pairs as flags, or None if the layer makes no choice."""
+def narrowed(module: Any, query: Tensor, key: Tensor, mask: Any, more: dict[str, Any]) -> Any:
+    """The mask, which also hides any keys that weren't chosen, as it would for eager attention."""
     indices, blocks = more.get("indices"), more.get("block_indices")
     if indices is None and blocks is None:
-        return None
+        return mask
     name = "indices" if blocks is None else "block_indices"
     size = 1 if blocks is None else getattr(getattr(module, "indexer", None), "block_size", None)
     if (
@@ -29,4 +27,7 @@ def selected(
     flags = torch.zeros(*chosen.shape[:-1], count + 1, dtype=torch.bool, device=chosen.device)
     flags = flags.scatter(-1, chosen, True).repeat_interleave(size, -1)[..., :keys]
     groups = flags.shape[1]
-    return flags if groups == 1 else flags.repeat_interleave(query.shape[1] // groups, 1)
+    flags = flags if groups == 1 else flags.repeat_interleave(query.shape[1] // groups, 1)
+    if mask.dtype == torch.bool:
+        return flags & mask[..., :keys]
+    return torch.where(flags, mask[..., :keys], torch.finfo(mask.dtype).min)
