@@ -215,7 +215,7 @@ def test_compiled_code_is_taken_and_given_back(backend):
     )
 
     def run():
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             found = with_gradients(work, *inputs)
         return found, {
             e.name.partition("_")[0] for e in profile.events() if "torchkeel::" in e.name
