@@ -29,12 +29,13 @@ def passes(*arguments, path):
     return done.returncode == 0, done.stdout[-8000:]
 
 
-@pytest.mark.parametrize(("release", "least"), [("oldest", 0), ("newest", 0)])
+@pytest.mark.parametrize(("release", "least"), [("oldest", 335), ("newest", 415)])
 def test_every_model_type(release, least):
     path = [*([newest()] if release == "newest" else []), installed(*LIBRARIES)]
     done = run_python(HERE / "every_model.py", path=path, timeout=3600)
     assert done.returncode == 0, done.stderr[-8000:]
     found = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    # A slow machine may give up on a few types, so `least` is below the manual's count.
     counts = Counter((each["step"], each["ours"]) for each in found)
     print(counts)
     assert not [each for each in found if each["ours"] in ("crashed", "differs", "refused")]
