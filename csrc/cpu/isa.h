@@ -19,8 +19,12 @@ struct Portable {
   static constexpr int kBytes = 16, kTileRows = 6, kTileVectors = 2;
   // How much of a packed operand stays in L2.
   static constexpr int64_t kPackedBytes = 256 << 10;
-  // Whether it multiplies pairs of bf16 terms, and has an instruction that rounds to bf16.
+  // Whether its Primitives have a loop of their own for a whole register tile.
+  static constexpr bool kHasWholeTile = false;
+  // Whether it multiplies bf16 terms in groups, and has an instruction that rounds to bf16.
   static constexpr bool kHasPairs = false;
+  // Whether it does so on a unit of its own, beside the vector unit.
+  static constexpr bool kHasTileUnit = false;
   // Whether torch's own GEMM is fast in bf16 there.
   static constexpr bool kHasFastLibraryBf16 = false;
   // Whether its cores read a few pages of memory at once faster than many.

@@ -79,9 +79,9 @@ struct MatrixOps {
   }
 
   struct Operands {
-    const Real* a;  // one value of it at a time is multiplied by a row of b
-    int64_t a_row, a_col;
-    const Real* b;  // rows of whole vectors
+    const Real* a;         // one value of it at a time is multiplied by a row of b
+    int64_t a_row, a_col;  // one of them is 1
+    const Real* b;         // rows of whole vectors
     int64_t b_row;
     Real* c;  // likewise
     int64_t c_row;
@@ -144,7 +144,19 @@ struct MatrixOps {
     }
     int64_t left = o.depth;
     Ahead fetcher = ahead;
-    if constexpr (Isa::kBytes == 64) {
+    if constexpr (Isa::kHasWholeTile && kRows == kTileRows && kVectors == Isa::kTileVectors) {
+      const int64_t terms = left / kLanes * kLanes;
+      for (int64_t i = 0; i < terms && !fetcher.is_done(); i += 4) fetcher.step();
+      if (terms > 0) {
+        Vec found[kRows][kVectors];  // in memory, where `sums` must not be
+        S::whole_tile(found, a, a_row, a_col, b, b_row, terms);
+#pragma GCC unroll 32
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          sums[i / kVectors][i % kVectors] = found[i / kVectors][i % kVectors];
+        }
+      }
+      a += terms * a_col, b += terms * b_row, left -= terms;
+    } else if constexpr (Isa::kBytes == 64) {
       for (; left >= 4; left -= 4) {
         fetcher.step();
         step(), step(), step(), step();

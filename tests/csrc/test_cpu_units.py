@@ -14,7 +14,8 @@ def latest_build():
     """The folder that `ci/pixi run install` has left."""
     ours = f"CMAKE_HOME_DIRECTORY:INTERNAL={REPOSITORY}\n"
     caches = cache.root().glob("builds/cpu-*/CMakeCache.txt")
-    return max((c for c in caches if ours in c.read_text()), key=lambda c: c.stat().st_mtime).parent
+    native = (c for c in caches if ours in c.read_text() and "aarch64" not in c.read_text())
+    return max(native, key=lambda c: c.stat().st_mtime).parent
 
 
 def shared_functions(path):
@@ -43,4 +44,8 @@ def test_only_an_architectures_own_folder_names_its_instruction_sets():
     sources = [path for path in (REPOSITORY / "csrc").rglob("*") if path.is_file()]
     found = {path.parent for path in sources if named.search(path.read_text())}
     own = REPOSITORY / "csrc" / "cpu" / "arch" / "x86_64"
-    assert found == {own, own / "pairs"}
+    # Its parent chooses among the architectures.
+    assert found == {own, own / "pairs", own.parent}
+    named = re.compile(r"__ARM_|arm_neon|\bfmla\b|bfmmla|\b(neon|neon_bf16)::")
+    found = {path.parent for path in sources if named.search(path.read_text())}
+    assert found == {own.parent / "aarch64", own.parent / "aarch64" / "pairs"}

@@ -91,7 +91,9 @@ def test_all_backends_install_together_and_a_cpu_torch_uses_none(tmp_path):
         print(json.dumps([doctor.examine()["backends"], open("/proc/self/maps").read()]))
     """
     backends, maps = json.loads(output_of(code, path=[tmp_path]))
-    assert {entry["name"]: entry["paths"] for entry in backends} == PATHS
+    assert {entry["name"]: entry["paths"] for entry in backends} == {
+        name: paths for name, paths in PATHS.items() if name != "cpu-aarch64"
+    }
     reasons = [entry["reason"] and entry["reason"].split()[-1] for entry in backends]
     assert reasons == [None, "CUDA", "ROCm", "XPU"]
     assert str(tmp_path) not in maps
@@ -100,7 +102,7 @@ def test_all_backends_install_together_and_a_cpu_torch_uses_none(tmp_path):
 def test_the_manual_says_of_each_path_what_the_catalogue_does():
     manual = (REPOSITORY / "docs" / "install.md").read_text()
     rows = re.findall(
-        r"^\| `(\w+)` \| (`.+`) \| (.+) \|$", manual.split("## What has run")[1], re.M
+        r"^\| `([\w-]+)` \| (`.+`) \| (.+) \|$", manual.split("## What has run")[1], re.M
     )
     said = {(b, name): text for b, names, text in rows for name in re.findall(r"\w+", names)}
     assert said == {

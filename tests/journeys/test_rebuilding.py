@@ -20,7 +20,7 @@ def test_the_sdist_gives_the_same_wheel_in_another_folder(tmp_path, wheels, kit,
     option = "" if name == "torchkeel_kit" else f"--receipt {receipt}"
     command = f"umask 077 && tar xf {wheels}/{name}-*.tar.gz && keel build {name}-* {option}"
     sh(command, folder, kit, CCACHE_DISABLE=1)
-    (again,) = folder.glob("dist/*")
+    (again,) = folder.glob("dist/*.whl")
     with zipfile.ZipFile(again) as second, zipfile.ZipFile(wheels / again.name) as first:
         differing = {(m.filename, m.CRC) for m in first.filelist} ^ {
             (m.filename, m.CRC) for m in second.filelist

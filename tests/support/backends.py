@@ -1,6 +1,7 @@
 """Which backend a test's device stands for."""
 
 import os
+import platform
 
 import torch
 
@@ -8,7 +9,10 @@ import torch
 STAND_IN = os.environ.get("KEEL_STAND_IN")
 
 PATHS = {
-    "cpu": ["portable", "avx2", "avx512", "avx512_bf16", "amx"],
+    "cpu": {
+        "x86_64": ["portable", "avx2", "avx512", "avx512_bf16", "amx"],
+        "aarch64": ["portable", "neon", "neon_bf16"],
+    }[platform.machine()],
     "cuda": ["portable", "sm80", "sm90"],
     "rocm": ["portable", "ck"],
     "xpu": ["portable", "agnostic", "xe"],

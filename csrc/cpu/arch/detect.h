@@ -4,6 +4,8 @@
 
 #if defined(__x86_64__)
 #include "cpu/arch/x86_64/detect.h"
+#elif defined(__aarch64__)
+#include "cpu/arch/aarch64/detect.h"
 #else
 #include "cpu/isa.h"
 

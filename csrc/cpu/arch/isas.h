@@ -3,6 +3,8 @@
 
 #if defined(__x86_64__)
 #include "cpu/arch/x86_64/isas.h"
+#elif defined(__aarch64__)
+#include "cpu/arch/aarch64/isas.h"
 #else
 #include "cpu/isa.h"
 

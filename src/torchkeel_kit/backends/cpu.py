@@ -7,12 +7,16 @@ from .protocol import Backend, Image
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")
+# gcc's first scheduler moves loads up until a register tile spills.
+_NEON = ("-fno-schedule-insns",)
 # Each one's architecture and flags.
 _INSTRUCTION_SETS = {
     "avx2": ("x86_64", _AVX2),
     "avx512": ("x86_64", _AVX512),
     "avx512_bf16": ("x86_64", (*_AVX512, "-mavx512bf16")),
     "amx": ("x86_64", (*_AVX512, "-mavx512bf16", "-mamx-tile", "-mamx-bf16")),
+    "neon": ("aarch64", _NEON),
+    "neon_bf16": ("aarch64", (*_NEON, "-march=armv8.2-a+bf16")),
 }
 
 

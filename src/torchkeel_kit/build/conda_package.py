@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 from collections.abc import Collection
@@ -36,7 +37,7 @@ def _additions(job: Job, names: Collection[str]) -> str:
         # conda-build wants a space before a version, and none inside it.
         specs = [_BOUNDS.sub(lambda m: m[0].replace(" ", ""), s) for s in job.host_requires]
         specs = [re.sub(r"^\s*([\w.-]+)\s*", r"\1 ", spec).strip() for spec in specs]
-        silent = host.run_requirements(job.host_requires)
+        silent = host.run_requirements(job.host_requires, job.architecture)
         run = [spec for spec, own in zip(specs, job.host_requires, strict=True) if own in silent]
         added["requirements"] = {"host": specs, "run": run}
     return json.dumps(added)
@@ -49,6 +50,11 @@ def run_recipe(job: Job, scratch: Path) -> list[Path]:
         raise InputError(
             f"{recipe} has no meta.yaml. Name the folder of the conda recipe as `recipe` "
             f"in [tool.keel.backends.{name}]."
+        )
+    if job.backend and job.architecture != platform.machine():
+        raise InputError(
+            f"a conda package for {job.architecture} can't be built on {platform.machine()}. "
+            "Build it on such a machine, or build a wheel."
         )
     tools = toolchains.install("conda-build")
     variables = {

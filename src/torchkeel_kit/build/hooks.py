@@ -28,7 +28,7 @@ def _prepare(arguments: argparse.Namespace, project: settings.Settings) -> None:
         prefix = built.backend.compilers(platform.machine()).prefix
         Path(".keel", built.backend.name).symlink_to(prefix)
     if project.host_requires is not None:
-        _HOST.symlink_to(host.install(project.host_requires))
+        _HOST.symlink_to(host.install(project.host_requires, platform.machine()))
     _RECORD.mkdir(exist_ok=True)
 
 

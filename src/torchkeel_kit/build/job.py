@@ -33,7 +33,7 @@ class Job:
     def host(self) -> Path | None:
         """The environment of its host-requires, which is installed if need be."""
         wanted = self.host_requires if self.backend else None
-        return None if wanted is None else host.install(wanted)
+        return None if wanted is None else host.install(wanted, self.architecture)
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from auditwheel import lddtree
 
 from .. import backends, toolchains
-from ..artifacts import elf, gpu
+from ..artifacts import elf, gpu, sonames
 from ..artifacts.window import Window
 from ..errors import KeelError
 from . import frontend, process
@@ -21,6 +21,14 @@ _TORCH_LIBRARIES = (
     *(pattern for backend in backends.ALL.values() for pattern in backend.left_to_torch),
 )
 
+# It repairs a wheel of any architecture, but offers only the tags of the machine's.
+_AUDITWHEEL = """\
+import sys; del sys.path[0]
+import platform
+platform.machine = lambda: {!r}
+from auditwheel.main import main
+sys.exit(main())
+"""
 _TOO_NEW = (
     "A shared C++ library of conda-forge usually needs a later libstdc++ than a wheel may. "
     "Take its static or header-only package, or compile it in the project."
@@ -31,7 +39,15 @@ def repair(raw: Path, out: Path, architecture: str, path: str, host: Path | None
     """`out` is a folder without wheels, `path` a PATH that has patchelf, and `host` the environment
     of host-requires."""
     tag = toolchains.manylinux_tag(architecture)
-    command = [sys.executable, "-m", "auditwheel", "repair", "--plat", tag, "--only-plat"]
+    command = [
+        sys.executable,
+        "-c",
+        _AUDITWHEEL.format(architecture),
+        "repair",
+        "--plat",
+        tag,
+        "--only-plat",
+    ]
     command += [f"--exclude={library}" for library in _TORCH_LIBRARIES]
     variables = {"PATH": path, **frontend.reproducible()}
     if host:
@@ -41,7 +57,7 @@ def repair(raw: Path, out: Path, architecture: str, path: str, host: Path | None
         f"repair for {tag}",
         variables,
         quiet=True,
-        remedy=_TOO_NEW if host else "",
+        remedy=_TOO_NEW if host and (host / "lib").exists() else "",
         diagnose=lambda: _check_dependencies(raw, host),
     )
     (repaired,) = out.glob("*.whl")
@@ -69,6 +85,7 @@ def _check_dependencies(wheel: Path, host: Path | None) -> None:
                     continue
             needs = lddtree.ldd(path, exclude=frozenset(_TORCH_LIBRARIES)).libraries
             lost = [name for name, found in needs.items() if not found.realpath]
+            lost = [name for name in lost if not sonames.TOOLCHAIN.match(name)]
             if lost := [name for name in lost if not (host and (host / "lib" / name).exists())]:
                 raise KeelError(
                     f"{path.relative_to(folder)} needs {', '.join(lost)}, which can't be found to "

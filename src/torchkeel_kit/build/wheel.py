@@ -1,6 +1,7 @@
 """Builds one backend's wheel with the pinned toolchain, and its sdist."""
 
 import os
+import platform
 import re
 import shutil
 import sys
@@ -76,6 +77,10 @@ def configure(job: Job, compilers: Compilers) -> Configuration:
         "cmake.define.KEEL_BACKEND": job.name,
         "cmake.define.CMAKE_MODULE_LINKER_FLAGS": link_flags.strip(),
     }
+    if job.architecture != platform.machine():
+        settings["cmake.define.CMAKE_SYSTEM_NAME"] = "Linux"
+        settings["cmake.define.CMAKE_SYSTEM_PROCESSOR"] = job.architecture
+        variables["_PYTHON_HOST_PLATFORM"] = f"linux-{job.architecture}"
     key = cache.key(job.source, job.receipt, variables["CXX"], resources.CMAKE, *unseen)
     return Configuration(variables, settings, key)
 

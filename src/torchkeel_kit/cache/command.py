@@ -25,6 +25,7 @@ KINDS = {
     "headers": "of torch and the vendors",
     "build-tools": "Python packages that builds need",
     "sdists": "sources of ports",
+    "wheels": "those that the audit fetched",
     "environments": "the matrix's installs of torch",
     "pythons": "the matrix's interpreters",
 }

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..errors import KeelError
 from .condarc import channel, network
 
-__all__ = ["UnsolvableError", "channel", "create", "network", "worker"]
+__all__ = ["UnsolvableError", "channel", "create", "network", "subdir", "worker"]
 
 # The exit status of a worker that was given specs which nothing meets.
 UNSOLVABLE = 3
@@ -32,11 +32,26 @@ class UnsolvableError(KeelError):
     """The channel answered, and has no packages that meet the specs. Its text is the solver's."""
 
 
+def subdir(architecture: str) -> str:
+    """conda's name for Linux on it."""
+    return f"linux-{architecture.replace('x86_64', '64')}"
+
+
 def create(
-    prefix: Path, specs: Sequence[str], *, dependencies: bool = True, glibc: str = ""
+    prefix: Path,
+    specs: Sequence[str],
+    *,
+    dependencies: bool = True,
+    glibc: str = "",
+    architecture: str = "",
 ) -> None:
-    """Installs the packages that match `specs` into `prefix`, for `glibc` or else the machine's."""
-    command, variables = worker("install" if dependencies else "install_alone", prefix, specs)
+    """Installs the packages that match `specs` into `prefix`. By default they suit this machine."""
+    if dependencies:
+        command, variables = worker(
+            "install", prefix, specs, [], architecture and subdir(architecture)
+        )
+    else:
+        command, variables = worker("install_alone", prefix, specs)
     variables |= {"CONDA_OVERRIDE_GLIBC": glibc} if glibc else {}
     child = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     if child.returncode == UNSOLVABLE and glibc:

@@ -31,13 +31,20 @@ async def _matches(spec: str) -> list[rattler.RepoDataRecord]:
     return [record for records in subdirs for record in records]
 
 
-async def _link(records: list[rattler.RepoDataRecord], prefix: str) -> None:
+async def _link(records: list[rattler.RepoDataRecord], prefix: str, subdir: Any = "") -> None:
     await rattler.install(
-        records, prefix, client=_client(), show_progress=False, execute_link_scripts=False
+        records,
+        prefix,
+        platform=rattler.Platform(subdir) if subdir else None,
+        client=_client(),
+        show_progress=False,
+        execute_link_scripts=False,
     )
 
 
-async def install(prefix: str, specs: list[str], files: Sequence[str] = ()) -> None:
+async def install(
+    prefix: str, specs: list[str], files: Sequence[str] = (), subdir: Any = ""
+) -> None:
     """Adds `specs`, and `files` without their dependencies. An installed torch stays as it is."""
     installed = [rattler.PrefixRecord.from_path(p) for p in Path(prefix).glob("conda-meta/*.json")]
     local = [await rattler.RepoDataRecord.from_package_archive(file) for file in files]
@@ -46,12 +53,13 @@ async def install(prefix: str, specs: list[str], files: Sequence[str] = ()) -> N
         [condarc.channel()],
         [*specs, *(record.name.normalized for record in kept)],
         gateway=rattler.Gateway(client=_client()),
+        platforms=[subdir or rattler.Platform.current(), "noarch"],
         locked_packages=installed,
         pinned_packages=kept,
         virtual_packages=rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env()),
     )
     own = {record.name.normalized for record in local}
-    await _link([*(r for r in records if r.name.normalized not in own), *local], prefix)
+    await _link([*(r for r in records if r.name.normalized not in own), *local], prefix, subdir)
 
 
 async def install_alone(prefix: str, specs: list[str]) -> None:

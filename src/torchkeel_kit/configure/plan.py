@@ -93,13 +93,18 @@ def write_plan(request: Request) -> None:
         "runtime": _runtime(request, out),
         "gpu_targets": gpu_targets,
         "receipt": receipt,
-        "paths": kernels.paths.get(request.backend.name, {}) if kernels else {},
+        "paths": _paths(request, kernels),
         "compilers": request.compilers,
         "headers": _headers(request, out),
     }
     _licences(request, out)
     out.write("manifest.json", json.dumps(manifest, indent=2) + "\n")
     out.finish()
+
+
+def _paths(request: Request, kernels: catalogue.Catalogue | None) -> dict[str, dict[str, str]]:
+    listed, name = kernels.paths if kernels else {}, request.backend.name
+    return listed.get(f"{name}-{request.architecture}") or listed.get(name, {})
 
 
 def _instruction_sets(request: Request, out: _Output) -> None:

@@ -27,7 +27,10 @@ def main(build: str, project: str, maker: str, compiler: str, host: str, *known:
     places = inputs.Places(
         Path(top), Path(build), Path(host) if host else None, toolchain, [*map(Path, folders)]
     )
-    read = _read_by_ninja(maker, Path(build)) if Path(build, "build.ninja").exists() else []
+    # conda-build asks CMake for makefiles.
+    rules = Path(build).glob("**/CMakeFiles/*.dir/**/*.d")
+    by_ninja = Path(build, "build.ninja").exists()
+    read = _read_by_ninja(maker, Path(build)) if by_ninja else inputs.in_rules(rules, Path(build))
     record = Record(inputs.parts(read, places), tools.of_conda_folders([toolchain], places.host))
     Path(os.environ["KEEL_RECORD"], f"{os.getpid()}.json").write_bytes(msgspec.json.encode(record))
 

@@ -12,7 +12,7 @@ from .process import set_up
 
 def subdir() -> str:
     """The channel's name for this machine's platform."""
-    return f"linux-{platform.machine().replace('x86_64', '64')}"
+    return conda.subdir(platform.machine())
 
 
 def _in_child(what: str, function: str, *arguments: object) -> Any:

@@ -13,7 +13,7 @@ from .. import index_config, releases
 from ..artifacts import declared, layout, sonames
 from ..artifacts.model import Artifact
 from ..errors import InputError
-from . import conda_forge, pypi
+from . import conda_forge, emulation, pypi
 
 PYPI, CONDA_FORGE = "pypi", "conda-forge"
 LATEST = "latest"
@@ -45,6 +45,10 @@ class Job:
     source: str
     torch: Torch | None
     python: str
+
+    @property
+    def emulated(self) -> str | None:
+        return emulation.needed(self.artifacts)
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,12 @@ def _suits(artifact: Artifact, python: str) -> bool:
             dependency.admits(python) or dependency.admits(f"{python}.99") for dependency in wanted
         )
     version, abi = releases.order(python), f"cp{python.replace('.', '')}"
-    supported = {*tags.cpython_tags(version, [abi]), *tags.compatible_tags(version, abi)}
+    # None stands for this machine's.
+    platforms = [tag.platform for tag in artifact.tags] if emulation.needed([artifact]) else None
+    supported = {
+        *tags.cpython_tags(version, [abi], platforms),
+        *tags.compatible_tags(version, abi, platforms),
+    }
     in_range = SpecifierSet(artifact.requires_python).contains(f"{python}.99")
     return in_range and bool(supported & artifact.tags)
 
@@ -178,6 +187,8 @@ def _obstacle(
             return f"it needs a torch built for {kind}; choose one with --torch-build"
         if not (torch.build or index or kind in (index_config.index_url() or "")):
             return f"it needs a torch built for {kind}; name an index of those with --index"
+    if torch.build and emulation.needed(members):
+        return "it is emulated, which takes PyPI's torch"
     if torch.build and any(_needs_other_build(member, torch) for member in members):
         kind = torch.build.partition("_")[0]
         return f"it needs another build of torch than {kind}; choose one with --torch-build"

@@ -8,14 +8,29 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import cache, conda, index_config, releases
+from .. import cache, conda, index_config, releases, toolchains
 from ..errors import KeelError
 from ..progress import step
+from . import emulation
 from .process import SetupError, set_up
 
 
-def interpreter(python: str) -> Path:
+def _emulated(python: str, architecture: str) -> Path:
+    def fill(prefix: Path) -> None:
+        with step(f"installing Python {python} for {architecture}"):
+            emulation.install_python(prefix, python, architecture)
+
+    try:
+        name = f"{python}-{architecture}-{toolchains.install('qemu').name}"
+        return cache.ensure(cache.root() / "pythons" / name, fill) / "bin" / "python"
+    except KeelError as error:
+        raise SetupError(str(error)) from error
+
+
+def interpreter(python: str, emulated: str | None = None) -> Path:
     """A CPython of this minor version: the machine's if uv finds one, else conda-forge's."""
+    if emulated:
+        return _emulated(python, emulated)
     if python == "{}.{}".format(*sys.version_info):
         return Path(sys.executable)
     search = index_config.uv("python", "find", "--system", "--no-project", f"cpython@{python}")
@@ -33,10 +48,11 @@ def interpreter(python: str) -> Path:
         raise SetupError(str(error)) from error
 
 
-def create(prefix: Path, python: str) -> None:
+def create(prefix: Path, python: str, emulated: str | None = None) -> None:
+    program = interpreter(python, emulated)
     set_up(
         f"make a Python {python} environment",
-        index_config.uv("venv", "--quiet", "--no-project", "--python", interpreter(python), prefix),
+        index_config.uv("venv", "--quiet", "--no-project", "--python", program, prefix),
     )
 
 

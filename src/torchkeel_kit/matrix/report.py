@@ -37,7 +37,8 @@ def _by_artifact(
 
 def _place(cell: Cell) -> str:
     torch = f"torch {cell.torch or cell.minor}" if cell.minor else _NO_TORCH
-    return f"{cell.source} {torch}" + (f", Python {cell.python}" if cell.python else "")
+    more = [cell.python and f"Python {cell.python}", cell.emulated and f"{cell.emulated} emulated"]
+    return ", ".join([f"{cell.source} {torch}", *filter(None, more)])
 
 
 def _severity(cell: Cell) -> tuple[bool, int]:
@@ -68,7 +69,8 @@ def show(artifacts: Sequence[Artifact], cells: Sequence[Cell]) -> None:
         name = artifact.path.name if labels.count(label) > 1 else f"{label[0]} {label[1]}"
         # Two patches of one release share a column, which shows the worse.
         shown = {cell.minor: _SHOWN[cell.status] for cell in sorted(own, key=_severity)}
-        table.append([(name, ""), (label[2], ""), *(shown.get(m, ("-", "dim")) for m in minors)])
+        source = label[2] + ", emulated" * any(cell.emulated for cell in own)
+        table.append([(name, ""), (source, ""), *(shown.get(m, ("-", "dim")) for m in minors)])
     terminal.grid(["artifact", "torch from", *(minor or _NO_TORCH for minor in minors)], table)
 
 
@@ -91,6 +93,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
         "status": cell.status.value,
         "reason": cell.reason,
         "in_declared_range": cell.in_declared_range,
+        "emulated": cell.emulated,
         "absent_devices": cell.absent_devices,
         "steps": [
             {

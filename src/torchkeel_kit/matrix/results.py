@@ -77,3 +77,5 @@ class Cell:
     in_declared_range: bool = True
     steps: list[Step] = field(default_factory=list)
     absent_devices: list[str] = field(default_factory=list)
+    # The architecture that qemu stood in for.
+    emulated: str | None = None

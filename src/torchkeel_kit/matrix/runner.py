@@ -8,7 +8,7 @@ from pathlib import Path
 from ..artifacts import layout
 from ..artifacts.model import Artifact
 from ..progress import say
-from . import loading, plan, process, setup
+from . import emulation, loading, plan, process, setup
 from .plan import Job
 from .results import Cell, Status, Step, step_of
 from .setup import Environment
@@ -28,6 +28,8 @@ class Test:
 def run(job: Job, test: Test, sources: setup.Sources, seconds: int) -> list[Cell]:
     minor = job.torch.minor if job.torch else None
     cells = [Cell(artifact, job.source, minor, Status.SETUP_ERROR) for artifact in job.artifacts]
+    for cell in cells:
+        cell.emulated = job.emulated
     try:
         with (
             setup.environment(job, test.requirements, sources) as environment,
@@ -73,7 +75,9 @@ class _Run:
     def _load(self, cell: Cell) -> list[str]:
         """Returns the GPUs that torch can use."""
         artifact, torch = cell.artifact, self.job.torch
-        seconds = min(self.seconds, _LOAD_SECONDS)
+        seconds = min(
+            self.seconds, _LOAD_SECONDS * (emulation.SLOWDOWN if self.job.emulated else 1)
+        )
         programs = self.environment.prefix / "bin"
         gpus: list[str] = []
         if torch:

@@ -53,7 +53,7 @@ def environment(job: Job, requirements: Sequence[str], sources: Sources) -> Iter
     def build(prefix: Path) -> None:
         with step(f"setting up {label} with Python {job.python}"):
             if job.source == plan.PYPI:
-                pypi.create(prefix, job.python)
+                pypi.create(prefix, job.python, job.emulated)
                 if version:
                     pypi.install(prefix, [f"torch=={version}"], *options)
             else:
@@ -65,7 +65,9 @@ def environment(job: Job, requirements: Sequence[str], sources: Sources) -> Iter
                 set_up("import torch", command, isolation.variables(prefix))
 
     if job.source == plan.PYPI:
-        key = cache.key(pypi.interpreter(job.python), index_config.index_url(), sources.index)
+        key = cache.key(
+            pypi.interpreter(job.python, job.emulated), index_config.index_url(), sources.index
+        )
     else:
         key = cache.key(conda.channel(), sources.torch_build)
     name = f"{job.source}-{version.removesuffix('.*') or 'none'}-py{job.python}-{key}"

@@ -69,12 +69,6 @@ class Compiler:
             for e in extensions
         }
 
-    def read(self) -> set[Path]:
-        """The files that went into what was built, as the rules for make name them."""
-        rules = " ".join(os.fsdecode(path.read_bytes()) for path in self.scratch.glob("*.d"))
-        names = {*re.findall(r"(?:\\ |[^\s\\])+", rules)}
-        return {self.top / name.replace("\\ ", " ") for name in names if not name.endswith(":")}
-
     def _run(self, command: Iterable[object]) -> subprocess.CompletedProcess[str]:
         variables = {**os.environ, **self.tools.variables(), "LC_ALL": "C", "CCACHE_NOHASHDIR": "1"}
         variables.setdefault("CCACHE_COMPILERCHECK", "content")

@@ -14,18 +14,20 @@ from .source import Source
 
 def of(found: Source, prepared: Prepared, compiler: Compiler) -> Origin:
     chain = prepared.tools
-    extras = ("libstdcxx", "python", *["cuda-libraries"] * chain.has_cuda)
+    extras = ("python", *["cuda-libraries"] * chain.has_cuda)
     folders = [toolchains.install(name, dependencies=False) for name in extras]
+    folders.append(Path(chain.compilers.variables["KEEL_LIBSTDCXX"]).parents[1])
     known: list[Path] = [*folders, *chain.includes]
     # The scratch folder has the objects, and the copy of the sources.
     places = inputs.Places(
         prepared.top, compiler.scratch, chain.host, chain.compilers.prefix, known
     )
+    read = inputs.in_rules(compiler.scratch.glob("*.d"), prepared.top)
     record = provenance.Record(
         [
             provenance.of_kit(),
             provenance.of_headers("torch"),
-            *inputs.parts(compiler.read(), places),
+            *inputs.parts(read, places),
         ],
         [
             *tools.of_conda_folders([chain.compilers.prefix, *folders], chain.host),

@@ -113,7 +113,7 @@ def run(
         **({} if tools.has_cuda else {"PATH": _without_nvcc(tools.variables()["PATH"], scratch)}),
         **frontend.reproducible(),
         **recipe.environment,
-        "KEEL_PORT": json.dumps({**orders, **tools.facts()}),
+        "KEEL_PORT": json.dumps({**orders, **tools.facts(), "machine": tools.architecture}),
         "PYTHONPATH": str(scratch),
     }
 

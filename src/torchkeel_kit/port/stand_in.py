@@ -8,6 +8,7 @@ import importlib.machinery
 import json
 import operator
 import os
+import platform
 import re
 import sys
 import types
@@ -171,6 +172,8 @@ def _install(orders: dict[str, Any]) -> None:
         "torch.version": {"__version__": version, "cuda": orders["cuda"], "hip": None, "xpu": None},
     }
     sys.meta_path.insert(0, _Torch(contents))
+    # Scripts choose their flags by it.
+    platform.machine = lambda: str(orders["machine"])
 
 
 if __name__ == "sitecustomize":

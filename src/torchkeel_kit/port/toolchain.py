@@ -28,7 +28,7 @@ class Toolchain:
 
     @cached_property
     def host(self) -> Path | None:
-        return host.install(self.host_requires) if self.host_requires else None
+        return host.install(self.host_requires, self.architecture) if self.host_requires else None
 
     @property
     def has_cuda(self) -> bool:

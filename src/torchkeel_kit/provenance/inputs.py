@@ -36,6 +36,13 @@ class Places:
     known: Sequence[Path]
 
 
+def in_rules(paths: Iterable[Path], start: Path) -> set[Path]:
+    """The files that these rules for make depend on. Relative ones are from `start`."""
+    rules = " ".join(os.fsdecode(path.read_bytes()) for path in paths if path.is_file())
+    names = {*re.findall(r"(?:\\ |[^\s\\])+", rules)}
+    return {start / name.replace("\\ ", " ") for name in names if not name.endswith(":")}
+
+
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 

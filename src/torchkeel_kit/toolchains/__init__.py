@@ -10,8 +10,7 @@ from ..progress import step
 from . import exact
 
 # What the pinned compilers run on, and what they compile for.
-_HOST = ("Linux", "x86_64")
-ARCHITECTURES = ("x86_64",)
+ARCHITECTURES = ("x86_64", "aarch64")
 
 
 def _pins() -> toml_file.Table:
@@ -35,9 +34,10 @@ def glibc() -> str:
 def install(name: str, specs: Sequence[str] = (), *, dependencies: bool = True) -> Path:
     """The folder that holds the pinned toolchain `name`, and `specs` beside it."""
     host = platform.system(), platform.machine()
-    if host != _HOST:
+    if host[0] != "Linux" or host[1] not in ARCHITECTURES:
         raise InputError(
-            f"the pinned toolchains are for {' on '.join(_HOST)}, and this is {' on '.join(host)}. "
+            f"the pinned toolchains are for Linux on {' or '.join(ARCHITECTURES)}, and this is "
+            f"{' on '.join(host)}. "
             "Use `pip wheel .`, which takes the machine's own compiler."
         )
     if " " in str(cache.root()):

@@ -1,13 +1,14 @@
 """The two ways to a manylinux library: the pinned gcc, or a clang on that gcc's libraries."""
 
 import os
+import platform
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
 from ..progress import say
-from . import ARCHITECTURES, install, pinned
+from . import ARCHITECTURES, install, old_libstdcxx, pinned
 
 # The toolchain that every other is added to.
 _BASE = "cpu"
@@ -27,13 +28,28 @@ def _triple(architecture: str) -> str:
     return f"{architecture}-conda-linux-gnu"
 
 
-def gcc(toolchain: str, architecture: str) -> Compilers:
-    prefix, triple = install(toolchain, pinned(_BASE)), _triple(architecture)
+def _base(toolchain: str, architecture: str) -> str:
+    """The toolchain with the gcc for `architecture`, if `toolchain` can be built for it here."""
     if architecture not in ARCHITECTURES:
         raise InputError(
             f"no compiler is pinned for {architecture}. Choose from: {', '.join(ARCHITECTURES)}."
         )
-    libstdcxx = install("libstdcxx", dependencies=False) / "lib" / "libstdc++.so.6"
+    native = architecture == platform.machine()
+    if architecture == "x86_64" and native:
+        return _BASE
+    if architecture == "aarch64" and toolchain in (_BASE, *["cuda"] * native):
+        return architecture
+    remedy = "Build it on such a machine." if toolchain in (_BASE, "cuda") else "Build for x86_64."
+    raise InputError(
+        f"the {toolchain} backend can't be built for {architecture} on {platform.machine()}. "
+        + remedy
+    )
+
+
+def gcc(toolchain: str, architecture: str) -> Compilers:
+    base, triple = _base(toolchain, architecture), _triple(architecture)
+    prefix = install(base if toolchain == _BASE else toolchain, pinned(base))
+    libstdcxx = old_libstdcxx.find(architecture, f"{prefix / 'bin' / triple}-")
     variables = {
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "CC": shlex.quote(str(prefix / "bin" / f"{triple}-gcc")),
@@ -61,6 +77,7 @@ class Clang:
     def compilers(self, architecture: str, usual: Path | None) -> Compilers:
         """`usual` is where an install would be that the variable doesn't name."""
         own = self._installed(usual)
+        _base(self.toolchain, architecture)
         base = gcc(_BASE if own else self.toolchain, architecture)
         prefix, triple = base.prefix, _triple(architecture)
         if own:

@@ -16,7 +16,7 @@ SPEC = re.compile(r"\s*\w[\w.-]*([ <>=!~][\w .*,|<>=!~+-]*)?")
 SPEC_FORM = 'Name a package of conda-forge, as in "zstd" or "zstd >=1.5".'
 
 
-def install(specs: Sequence[str]) -> Path:
+def install(specs: Sequence[str], architecture: str) -> Path:
     """The folder that holds them and their dependencies, in builds that suit the manylinux tag."""
     wanted = exact.narrowed("host", map(str.strip, specs))
 
@@ -25,7 +25,7 @@ def install(specs: Sequence[str]) -> Path:
             return
         try:
             with step(f"installing {', '.join(specs)}"):
-                conda.create(prefix, wanted, glibc=glibc())
+                conda.create(prefix, wanted, glibc=glibc(), architecture=architecture)
         except conda.UnsolvableError as error:
             raise InputError(
                 f"host-requires can't be met from {conda.channel()} for glibc {glibc()}: "
@@ -35,14 +35,16 @@ def install(specs: Sequence[str]) -> Path:
             others = shutil.ignore_patterns("recipe", "test", "tests")
             shutil.copytree(package.info, installed.kept_info(prefix, package.name), ignore=others)
 
-    return cache.ensure(cache.root() / "libraries" / cache.key(glibc(), *wanted), fill)
+    return cache.ensure(
+        cache.root() / "libraries" / cache.key(glibc(), architecture, *wanted), fill
+    )
 
 
-def run_requirements(specs: Sequence[str]) -> list[str]:
+def run_requirements(specs: Sequence[str], architecture: str) -> list[str]:
     """Those that have a shared library, and don't tell conda-build to depend on it."""
     silent = {
         package.name
-        for package in installed.packages(install(specs))
+        for package in installed.packages(install(specs, architecture))
         if not (package.info / "run_exports.json").exists()
         and any(re.fullmatch(r"lib/[^/]+\.so[\d.]*", name) for name in package.files)
     }

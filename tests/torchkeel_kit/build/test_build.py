@@ -29,7 +29,7 @@ pytestmark = pytest.mark.network
 def test_a_project_becomes_a_manylinux_wheel_that_runs(tmp_path, capfd, monkeypatch):
     project = write_project(tmp_path / "my projéct")
     assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
-    (wheel,) = (tmp_path / "dist").iterdir()
+    (wheel,) = tmp_path.glob("dist/*.whl")
     assert wheel.name == "demo-1.2-py3-none-manylinux_2_28_x86_64.whl"
     printed = capfd.readouterr()
     assert printed.out == f"{wheel}\n"
@@ -72,13 +72,13 @@ def test_another_sdist_in_the_same_folder_is_compiled_anew(tmp_path):
         (project / "op.cpp").write_text(f'#include <cstdio>\nint shown = std::puts("{text}");')
         os.utime(project / "op.cpp", (1e9, 1e9))
         assert main(["build", str(project), "--out", str(tmp_path / "dist")]) == 0
-    with zipfile.ZipFile(next(tmp_path.glob("dist/*"))) as wheel:
+    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         assert marker.encode() in wheel.read("demo/lib/cpu/libdemo_ops.so")
 
 
 def built_bytes(project):
     assert main(["build", str(project), "--out", str(project / "dist")]) == 0
-    return next(project.glob("dist/*")).read_bytes()
+    return next(project.glob("dist/*.whl")).read_bytes()
 
 
 MARKED = """

@@ -44,7 +44,7 @@ namespace amx {
 struct Isa : avx512_bf16::Isa {
   static constexpr const char *kName = "amx", *kKernels = kName;
   static constexpr CpuFeatures kNeeds = avx512_bf16::Isa::kNeeds | x86_64::kAmx;
-  static constexpr bool kHasFastLibraryBf16 = true;
+  static constexpr bool kHasTileUnit = true, kHasFastLibraryBf16 = true;
 };
 }  // namespace amx
 

@@ -1,15 +1,10 @@
 // Packs operands for the instructions that multiply bf16 terms in pairs: AMX's, and AVX-512's.
-//
-// A tile is 16 rows of 64 bytes. For A, a row is 32 terms of one row of A. For B, a row is two
-// successive terms for each of 16 columns. A panel is the tiles of 16 rows of A, or 16 columns of
-// B, one after another along the depth. Packing pads the depth with zeros to whole tiles, and the
-// lines with values whose sums nobody reads.
+// A tile of cpu/pairs/layout.h is 16 vectors.
 #pragma once
 
-#include "cpu/matrix_ops.h"
+#include "cpu/pairs/layout.h"
 
 namespace torchkeel::cpu::pairs {
-// Static linkage keeps this code, which only some CPUs can run, out of every other object file.
 namespace {
 
 #if defined(__AMX_BF16__)
@@ -18,17 +13,12 @@ using UnitIsa = amx::Isa;
 using UnitIsa = avx512_bf16::Isa;
 #endif
 using S = Simd<UnitIsa, float>;
-constexpr int64_t kTileElements = 16 * 32;
-
-// The elements in one panel of the given depth.
-TK_INLINE int64_t panel_size(int64_t depth) { return ceil_div(depth, 32) * kTileElements; }
+constexpr int kGroup = 2;
 
 // The first `count` of 32 elements, with zeros after them.
 TK_INLINE __mmask32 first_of_32(int64_t count) {
   return count >= 32 ? ~0u : count > 0 ? (1u << count) - 1 : 0;
 }
-
-enum class Side { kA, kB };
 
 TK_INLINE void write_tile(bf16* to, S::Vec (&tile)[16], bool transposed) {
   if (transposed) S::transpose(tile);
@@ -36,8 +26,6 @@ TK_INLINE void write_tile(bf16* to, S::Vec (&tile)[16], bool transposed) {
   for (int r = 0; r < 16; ++r) _mm512_store_ps(to + r * 32, tile[r]);
 }
 
-// Packs `lines` rows of A, or columns of B, into an even number of panels. The terms of line i lie
-// side by side at `line_at(i)`.
 template <Side kSide, class At>
 void pack_lines(bf16* to, At line_at, int64_t lines, int64_t depth) {
   for (int64_t line = 0; line < round_up(lines, 32); line += 16) {
@@ -53,7 +41,6 @@ void pack_lines(bf16* to, At line_at, int64_t lines, int64_t depth) {
   }
 }
 
-// The same, where term k of all lines lies side by side at `term_at(k)`.
 template <Side kSide, class At>
 void pack_terms(bf16* to, At term_at, int64_t lines, int64_t depth) {
   const int64_t panel = panel_size(depth);
@@ -77,22 +64,13 @@ void pack_terms(bf16* to, At term_at, int64_t lines, int64_t depth) {
   }
 }
 
-// Either of them, for a matrix. One of `line_stride` and `term_stride` is 1.
-template <Side kSide>
-void pack(bf16* to, const bf16* from, int64_t line_stride, int64_t term_stride, int64_t lines,
-          int64_t depth) {
-  if (term_stride == 1) {
-    pack_lines<kSide>(to, [=](int64_t i) { return from + i * line_stride; }, lines, depth);
-  } else {
-    pack_terms<kSide>(to, [=](int64_t k) { return from + k * term_stride; }, lines, depth);
-  }
+TK_INLINE void put(bf16* to, const S::Vec (&rows)[kGroup]) {
+  const __m512i interleave =
+      _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6,
+                       21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+  const __m512i halves = (__m512i)_mm512_cvtne2ps_pbh(rows[1], rows[0]);
+  _mm512_store_si512(to, _mm512_permutexvar_epi16(interleave, halves));
 }
-
-// Two panels of an operand. Strides count elements, and default to those of packed ones.
-struct Panels {
-  const bf16* data;
-  int64_t panel, row = 32, tile = kTileElements;
-};
 
 }  // namespace
 }  // namespace torchkeel::cpu::pairs

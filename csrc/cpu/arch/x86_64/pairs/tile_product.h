@@ -1,4 +1,4 @@
-// The Product of product.h on AMX.
+// The Product of cpu/arch/pairs.h on AMX.
 #pragma once
 
 #include "cpu/arch/x86_64/pairs/packing.h"

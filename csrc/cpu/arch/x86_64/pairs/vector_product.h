@@ -1,4 +1,4 @@
-// The Product of product.h on AVX-512's dot product of pairs.
+// The Product of cpu/arch/pairs.h on AVX-512's dot product of pairs.
 #pragma once
 
 #include "cpu/arch/x86_64/pairs/packing.h"

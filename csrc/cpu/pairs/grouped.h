@@ -4,10 +4,25 @@
 // before it is multiplied. Where A is a group's weights stored [n, k], it needs no packing.
 #pragma once
 
-#include "cpu/arch/x86_64/pairs/product.h"
+#include "cpu/arch/pairs.h"
 #include "cpu/grouped/vector_block.h"
 
 namespace torchkeel::cpu {
+
+namespace pairs {
+namespace {
+// Packs a matrix. One of `line_stride` and `term_stride` is 1.
+template <Side kSide>
+void pack(bf16* to, const bf16* from, int64_t line_stride, int64_t term_stride, int64_t lines,
+          int64_t depth) {
+  if (term_stride == 1) {
+    pack_lines<kSide>(to, [=](int64_t i) { return from + i * line_stride; }, lines, depth);
+  } else {
+    pack_terms<kSide>(to, [=](int64_t k) { return from + k * term_stride; }, lines, depth);
+  }
+}
+}  // namespace
+}  // namespace pairs
 
 // The instructions add each pair of terms to a running sum, whose error grows with its length. So
 // after this many passes it is moved to a total, and starts again.
@@ -48,7 +63,7 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
         pairs::pack<pairs::Side::kB>(packed_b + j / 16 * panel, b + j * g.b.col, g.b.col, 1, cols,
                                      depth);
       }
-    } else if constexpr (!std::is_same_v<Isa, amx::Isa>) {
+    } else if constexpr (!Isa::kHasTileUnit) {
       auto term_at = [&](int64_t term) {
         if (term + 32 < depth) Prefetcher<Isa>(b + (term + 32) * g.b.row, 0, 1, g.n).finish();
         return b + term * g.b.row;

@@ -3,7 +3,7 @@
 // bf16 as they become the B operand of the second.
 #pragma once
 
-#include "cpu/arch/x86_64/pairs/product.h"
+#include "cpu/arch/pairs.h"
 #include "cpu/attention/backward.h"
 #include "cpu/attention/bias_gradient.h"
 #include "cpu/attention/forward.h"
@@ -17,7 +17,7 @@ class PairEngine {
 
  public:
   static constexpr int kWidth = 32, kStep = 256, kAlign = 32;
-  static constexpr bool kOverlaps = std::is_same_v<Isa, amx::Isa>;
+  static constexpr bool kOverlaps = Isa::kHasTileUnit;
   using Panel = bf16*;
   struct Block {
     bf16 *plain, *transposed;
@@ -61,16 +61,20 @@ class PairEngine {
 
   template <class F>
   TK_INLINE static void map(Weights to, const float* scores, int lane, int count, F f) {
-    to += lane / 16 * kWeightsPanel;
-    auto weight = [&](int64_t i)
-                      TK_INLINE_LAMBDA { return f(S::load(scores + i * kWidth + lane), i); };
+    to += lane / 16 * kWeightsPanel + (S::kLanes < 16 ? lane % 16 * kGroup : 0);
+    auto group = [&](int64_t first, bool is_whole) TK_INLINE_LAMBDA {
+      S::Vec rows[kGroup];
+#pragma GCC unroll 4
+      for (int r = 0; r < kGroup; ++r) {
+        const int64_t i = first + r;
+        const bool is_there = is_whole || (r + 1 < kGroup && i < count);
+        rows[r] = is_there ? f(S::load(scores + i * kWidth + lane), i) : S::Vec{};
+      }
+      pairs::put(to + 16 * first, rows);
+    };
     int64_t i = 0;
-    for (; i + 1 < count; i += 2) {
-      const S::Vec even = weight(i);
-      put(to + 16 * i, even, weight(i + 1));
-    }
-    for (; i < round_up(count, 32); i += 2)
-      put(to + 16 * i, i < count ? weight(i) : S::Vec{}, S::Vec{});
+    for (; i + kGroup <= count; i += kGroup) group(i, true);
+    for (; i < round_up(count, 32); i += kGroup) group(i, false);
   }
 
   TK_INLINE static void adopt(Weights to, const float* scores, int lane, int count) {
@@ -93,6 +97,7 @@ class PairEngine {
   template <class F>
   TK_INLINE void multiply_and_map(Weights to, float* scores, Block block, int first, int count,
                                   Panel panel, F f) {
+    static_assert(!kOverlaps || (kGroup == 2 && S::kLanes == 16));
     int64_t mapped = 0;
     auto row = [&](int64_t i) TK_INLINE_LAMBDA { return scores + (i & 63) * kWidth; };
     auto map_up_to = [&](int64_t end) TK_INLINE_LAMBDA {
@@ -100,8 +105,8 @@ class PairEngine {
 #pragma GCC unroll 2
         for (int v = 0; v < 2; ++v) {
           const float* x = row(mapped) + 16 * v;
-          const S::Vec even = f(S::load(x), v);
-          put(to + v * kWeightsPanel + 16 * mapped, even, f(S::load(x + kWidth), v));
+          pairs::put(to + v * kWeightsPanel + 16 * mapped,
+                     {f(S::load(x), v), f(S::load(x + kWidth), v)});
         }
       }
     };
@@ -130,7 +135,7 @@ class PairEngine {
   }
 
  private:
-  static constexpr int kWeightsPanel = kStep * 16;
+  static constexpr int kWeightsPanel = kStep * 16, kGroup = pairs::kGroup;
 
   struct Listed {
     const char* const* rows;
@@ -138,15 +143,6 @@ class PairEngine {
       return reinterpret_cast<const bf16*>(rows[i]);
     }
   };
-
-  // Two rows of 16 lanes become one row of a tile, with each lane's two values side by side.
-  TK_INLINE static void put(bf16* to, S::Vec even, S::Vec odd) {
-    const __m512i interleave =
-        _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6,
-                         21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
-    const __m512i halves = (__m512i)_mm512_cvtne2ps_pbh(odd, even);
-    _mm512_store_si512(to, _mm512_permutexvar_epi16(interleave, halves));
-  }
 
   const int widest_;
   RowFetcher<Isa> ahead_;
