@@ -7,14 +7,35 @@
 
 namespace c10 {
 
-#define KEEL_COMPAT_DISPATCH_KEYS(_)                                                              \
-  _(ADInplaceOrView)                                                                              \
-  _(AutocastCPU)                                                                                  \
-  _(AutocastCUDA) _(AutocastXPU) _(Autograd) _(AutogradCPU) _(AutogradCUDA) _(AutogradXPU)        \
-      _(BackendSelect) _(CPU) _(CUDA) _(CompositeExplicitAutograd)                                \
-          _(CompositeExplicitAutogradNonFunctional) _(CompositeImplicitAutograd) _(Functionalize) \
-              _(HIP) _(MPS) _(Meta) _(PrivateUse1) _(QuantizedCPU) _(QuantizedCUDA) _(SparseCPU)  \
-                  _(SparseCUDA) _(SparseCsrCPU) _(SparseCsrCUDA) _(XPU)
+// clang-format off
+#define KEEL_COMPAT_DISPATCH_KEYS(_) \
+  _(ADInplaceOrView) \
+  _(AutocastCPU) \
+  _(AutocastCUDA) \
+  _(AutocastXPU) \
+  _(Autograd) \
+  _(AutogradCPU) \
+  _(AutogradCUDA) \
+  _(AutogradXPU) \
+  _(BackendSelect) \
+  _(CPU) \
+  _(CUDA) \
+  _(CompositeExplicitAutograd) \
+  _(CompositeExplicitAutogradNonFunctional) \
+  _(CompositeImplicitAutograd) \
+  _(Functionalize) \
+  _(HIP) \
+  _(MPS) \
+  _(Meta) \
+  _(PrivateUse1) \
+  _(QuantizedCPU) \
+  _(QuantizedCUDA) \
+  _(SparseCPU) \
+  _(SparseCUDA) \
+  _(SparseCsrCPU) \
+  _(SparseCsrCUDA) \
+  _(XPU)
+// clang-format on
 #define KEEL_COMPAT_MEMBER(name) name,
 
 enum class DispatchKey {
