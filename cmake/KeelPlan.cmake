@@ -59,13 +59,28 @@ endfunction()
 # At install, writes what has gone into the build to the folder that `keel build` names. A recipe's
 # compilers and libraries are gone by the time that it could look itself.
 function(_keel_record_inputs includes)
-  if(DEFINED ENV{KEEL_RECORD})
-    _keel_find_python()
-    install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [==[${CMAKE_COMMAND}]==] -E env
-      [==[PYTHONPATH=${import_root}]==] --unset=PYTHONNOUSERSITE --
-      [==[${python}]==] -B -m torchkeel_kit.configure.record [==[${CMAKE_BINARY_DIR}]==]
-      [==[${CMAKE_SOURCE_DIR}]==] [==[${CMAKE_MAKE_PROGRAM}]==] [==[${CMAKE_CXX_COMPILER}]==]
-      [==[${KEEL_HOST_PREFIX}]==] [==[${includes};${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}]==]
-      [==[${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES};${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES}]==])")
+  if(NOT DEFINED ENV{KEEL_RECORD})
+    return()
   endif()
+  # It reads the whole build, so it runs once, and is told of every library's headers.
+  get_property(asked GLOBAL PROPERTY _keel_known_folders SET)
+  if(NOT asked)
+    set_property(GLOBAL PROPERTY _keel_host_prefix "${KEEL_HOST_PREFIX}")
+    cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _keel_install_record)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY _keel_known_folders
+    ${includes} ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES}
+    ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+endfunction()
+
+function(_keel_install_record)
+  _keel_find_python()
+  get_property(known GLOBAL PROPERTY _keel_known_folders)
+  list(REMOVE_DUPLICATES known)
+  get_property(host GLOBAL PROPERTY _keel_host_prefix)
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [==[${CMAKE_COMMAND}]==] -E env
+    [==[PYTHONPATH=${import_root}]==] --unset=PYTHONNOUSERSITE --
+    [==[${python}]==] -B -m torchkeel_kit.configure.record [==[${CMAKE_BINARY_DIR}]==]
+    [==[${CMAKE_SOURCE_DIR}]==] [==[${CMAKE_MAKE_PROGRAM}]==] [==[${CMAKE_CXX_COMPILER}]==]
+    [==[${host}]==] [==[${known}]==])")
 endfunction()

@@ -6,6 +6,7 @@ import shlex
 import struct
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from uv import find_uv_bin
@@ -17,6 +18,7 @@ from shell import sh
 from torchkeel import _loader
 from torchkeel_kit.artifacts import reader
 from torchkeel_kit.build import toolchain
+from torchkeel_kit.provenance import sbom
 from torchkeel_kit.receipt import catalogue
 
 pytestmark = pytest.mark.backend
@@ -43,6 +45,15 @@ def test_a_wheel_has_its_device_code_and_leaves_the_runtime_to_torch(backend):
     manifest = json.loads(libraries["ops"].with_suffix(".json").read_text())
     assert manifest["paths"] == PATHS[backend]
     assert manifest["runtime"]["library"] in (brought if backend != "cuda" else [None])
+
+
+@pytest.mark.parametrize("backend", EXPECTED)
+def test_all_code_in_a_wheel_has_a_known_licence(backend):
+    with zipfile.ZipFile(built.wheel(backend)) as wheel:
+        [bill] = [name for name in wheel.namelist() if name.endswith(sbom.PLACE)]
+        parts = [c for c in json.loads(wheel.read(bill))["components"] if c["type"] == "library"]
+    assert "torch-headers" in {part["name"] for part in parts}
+    assert [part["name"] for part in parts if "licenses" not in part] == []
 
 
 def amd_assembly(library, target, folder):

@@ -18,11 +18,11 @@ def _read_by_ninja(ninja: str, build: Path) -> list[Path]:
     return [build / name for name in {*found, *lines("inputs", "--no-shell-escape", "all")}]
 
 
-def main(build: str, project: str, maker: str, compiler: str, host: str, *known: str) -> None:
+def main(build: str, project: str, maker: str, compiler: str, host: str, known: str) -> None:
     by_recipe = "CONDA_BUILD" in os.environ
     toolchain = Path(os.environ.get("BUILD_PREFIX" if by_recipe else "KEEL_TOOLCHAIN", "/"))
     # A vendor's compiler has its own headers and runtimes beside it.
-    folders = [*filter(None, ";".join(known).split(";")), str(Path(compiler).resolve().parents[1])]
+    folders = [*filter(None, known.split(";")), str(Path(compiler).resolve().parents[1])]
     top = os.environ.get("SRC_DIR" if by_recipe else "KEEL_SOURCE") or project
     places = inputs.Places(
         Path(top), Path(build), Path(host) if host else None, toolchain, [*map(Path, folders)]
