@@ -27,7 +27,12 @@ class Code:
     @property
     def trace(self) -> Trace:
         """Of the package itself."""
-        return self._trace(self._layout.artifact) if self._layout.artifact.libraries else Trace()
+        return self.of_import if self._layout.artifact.libraries else Trace()
+
+    @property
+    def of_import(self) -> Trace:
+        """The same, even if it has no library."""
+        return self._trace(self._layout.artifact)
 
     def entries(self) -> list[str]:
         """The modules that its users import."""

@@ -20,6 +20,7 @@ from ..progress import say
 from ..terminal import plain
 from ..toml_file import suggest
 from . import report, rules, targets
+from .dependencies.following import Reading
 from .subject import Setting, Subject
 
 _FILE = re.compile(r"/|\.(whl|conda|bz2|gz|zip|so(\.\d+)*)$")
@@ -75,11 +76,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"--python: {arguments.python!r} is no Python release. Write it as 3.12.")
     minors = _minors(arguments.torch)
     reports.check({"--report": arguments.report}, map(Path, arguments.artifacts))
+    offline = None
     if arguments.env is not None:
         from .environment import survey
 
         found = survey.of(arguments.env, minors, arguments.waive)
         results, unreadable, show = found.results, found.unreadable, found.show
+        offline = found.offline
     else:
         results, unreadable = _of_artifacts(arguments, minors)
         show = functools.partial(report.show, results, minors)
@@ -92,6 +95,8 @@ def run(arguments: argparse.Namespace) -> int:
             print(as_json, end="", flush=True)
         else:
             show()
+    if offline:
+        raise InputError(f"the verdicts stand, but no later release was looked for: {offline}")
     if unreadable:
         return InputError.exit_status if arguments.artifacts else KeelError.exit_status
     return int(any(finding.fails for findings in results.values() for finding in findings))
@@ -140,11 +145,19 @@ def _of_artifacts(
     known = [*map(targets.of_release, releases.minors())]
     if arguments.python:
         known = [replace(target, pythons=(arguments.python,)) for target in known]
-    results = {}
+    results, reading = {}, Reading()
     for artifact in artifacts:
-        follows = artifact.by_name or arguments.deps
-        suppliers = index.suppliers(artifact, artifacts) if index and follows else None
-        subject = Subject(artifact, artifacts, Setting(known, suppliers=suppliers, asked=minors))
+        setting = Setting(known, asked=minors)
+        if index and (artifact.by_name or arguments.deps) and artifact.format != "conda":
+            from .dependencies.on_index import OnIndex
+
+            imports = functools.partial(
+                reading.verdict, OnIndex(index, artifact, artifacts, setting)
+            )
+            setting = replace(
+                setting, suppliers=index.suppliers(artifact, artifacts), imports=imports
+            )
+        subject = Subject(artifact, artifacts, setting)
         waived = project.waive if project and project.owns(artifact.name) else ()
         results[subject] = rules.apply(subject, [*waived, *arguments.waive])
     return results, unreadable

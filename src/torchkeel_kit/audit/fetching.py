@@ -1,15 +1,17 @@
 """Wheels from the user's index: one by its name, its dependencies, and its later releases."""
 
 import contextlib
+import functools
 import platform
 import posixpath
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import unearth
 from packaging import tags
 from packaging.requirements import Requirement
@@ -27,6 +29,10 @@ from ..vendor import finder, package_index
 _NEWEST_GLIBC = 45
 
 
+class OfflineError(InputError):
+    """The index can't be reached."""
+
+
 class Index:
     def __init__(self, python: str | None) -> None:
         """Without `python`, wheels are for this Python or, if there is none, for any of torch's."""
@@ -36,11 +42,14 @@ class Index:
         others += releases.release(releases.minors()[0]).pythons
         own = "{}.{}".format(*sys.version_info)
         self._pythons = [python] if python else list(dict.fromkeys([own, *others]))
+        self._unresolved: set[Artifact] = set()
+        self.read, self._paths = functools.cache(self._read), functools.cache(self._paths_in)
+        self._resolved = functools.cache(self._resolve)
 
     def offers(self, wanted: Requirement) -> dict[Version, list[unearth.Link]]:
         """The files of each release that meets `wanted`, from the newest."""
         found: dict[Version, list[unearth.Link]] = {}
-        with finder.reaching(wanted):
+        with _reaching(wanted):
             for match in self._finder.find_matches(wanted):
                 found.setdefault(Version(match.version or "0"), []).append(match.link)
         return found
@@ -59,8 +68,8 @@ class Index:
                 return links[min(suiting)[1]]
         return None
 
-    def read(self, link: unearth.Link) -> Artifact:
-        with finder.reaching(link.filename):
+    def _read(self, link: unearth.Link) -> Artifact:
+        with _reaching(link.filename):
             artifact = reader.read(finder.download(self._finder, link, "wheels"))
         artifact.by_name = True
         return artifact
@@ -95,7 +104,7 @@ class Index:
     @contextlib.contextmanager
     def peek(self, link: unearth.Link) -> Iterator[zipfile.ZipFile]:
         """The wheel, with as little of it fetched as the server allows."""
-        with contextlib.ExitStack() as stack, finder.reaching(link.filename):
+        with contextlib.ExitStack() as stack, _reaching(link.filename):
             try:
                 wheel = stack.enter_context(package_index.opened(link.url_without_fragment))
             except package_index.FAILURES:
@@ -112,26 +121,34 @@ class Index:
             return None
         if not _lacks(artifact, found):
             return found
-        try:
-            links = self._dependencies(artifact, {other.name for other in named})
-        except KeelError as error:
-            say(f"could not resolve the dependencies of {artifact.name}: {str(error)[:200]}")
+        if (links := self.dependencies(artifact, named)) is None:
             return None
-        with ThreadPoolExecutor(8) as pool:
-            contents = dict(zip(links, pool.map(self._file_names, links), strict=True))
-        while holders := [x for x in contents if contents[x] & _lacks(artifact, found)]:
-            found.append(self.read(holders[0]))
-            del contents[holders[0]]
+        native = {name: x for name, x in links.items() if not x.filename.endswith("-any.whl")}
+        held = {n: {*map(posixpath.basename, paths)} for n, paths in self.contents(native).items()}
+        while holders := [name for name in held if held[name] & _lacks(artifact, found)]:
+            found.append(self.read(links[holders[0]]))
+            del held[holders[0]]
         return found
 
-    def _file_names(self, link: unearth.Link) -> set[str]:
-        with self.peek(link) as wheel:
-            return set(map(posixpath.basename, wheel.namelist()))
+    def contents(self, links: Mapping[str, unearth.Link]) -> dict[str, list[str]]:
+        """The paths in each of these wheels."""
+        with ThreadPoolExecutor(8) as pool:
+            return dict(zip(links, pool.map(self._paths, links.values()), strict=True))
 
-    def _dependencies(self, artifact: Artifact, at_hand: set[str]) -> list[unearth.Link]:
-        """The wheels with native code that would be installed for it, were torch not counted."""
+    def _paths_in(self, link: unearth.Link) -> list[str]:
+        with self.peek(link) as wheel:
+            return wheel.namelist()
+
+    def dependencies(
+        self, artifact: Artifact, named: Sequence[Artifact], torch: str | None = None
+    ) -> dict[str, unearth.Link] | None:
+        """By name, the wheels that would be installed for it, but for those `named`.
+
+        They are for that version of torch or, without one, the newest and none of torch's own.
+        None if there is no such set.
+        """
         python = next((p for p in self._pythons if artifact.tags & {*_tags(p)}), self._pythons[0])
-        left_out, kept = {"torch", *at_hand}, []
+        left_out, kept = {"torch", artifact.name, *(other.name for other in named)}, []
         for line in metadata.core_fields(artifact.core_metadata).get("requires_dist", []):
             needed, extras = Requirement(line), ("", *self._extras.get(artifact.name, ()))
             marker, needed.marker = needed.marker, None
@@ -140,19 +157,44 @@ class Index:
             if applies and not needed.url and canonicalize_name(needed.name) not in left_out:
                 kept.append(str(needed))
         if not kept:
-            return []
+            return {}
+        if torch:
+            kept, left_out = [*kept, f"torch=={torch}"], left_out - {"torch"}
+        found = self._resolved(tuple(kept), frozenset(left_out), python)
+        if not isinstance(found, str):
+            return found
+        if not torch and artifact not in self._unresolved:
+            self._unresolved.add(artifact)
+            say(f"could not resolve the dependencies of {artifact.name}: {found[:200]}")
+        return None
+
+    def _resolve(
+        self, lines: Sequence[str], left_out: frozenset[str], python: str
+    ) -> dict[str, unearth.Link] | str:
+        """Or uv's complaint."""
         with tempfile.TemporaryDirectory() as folder:
             overrides = Path(folder, "overrides.txt")
             overrides.write_text("".join(f"{name}; os_name == ''\n" for name in left_out if name))
-            options = (
-                "--only-binary=:all:",
-                f"--python-version={python}",
-                "--overrides",
-                overrides,
-            )
-            packages = package_index.resolve(kept, *options, scratch=Path(folder))
+            options = ("--only-binary=:all:", f"--python-version={python}", "--overrides")
+            try:
+                packages = package_index.resolve(lines, *options, overrides, scratch=Path(folder))
+            except KeelError as error:
+                self.offers(Requirement(lines[0]))  # It raises if the network is the cause.
+                return str(error)
         chosen = (self.choose([*map(unearth.Link, addresses)]) for addresses in packages)
-        return [link for link in chosen if link and not link.filename.endswith("-any.whl")]
+        return {parse_wheel_filename(link.filename)[0]: link for link in chosen if link}
+
+
+@contextlib.contextmanager
+def _reaching(what: object) -> Iterator[None]:
+    """Tells a failure of the network from a fault in what came."""
+    try:
+        with finder.reaching(what):
+            yield
+    except InputError as error:
+        if isinstance(error.__cause__, httpx.HTTPError | httpx.InvalidURL):
+            raise OfflineError(str(error)) from error
+        raise
 
 
 def _lacks(artifact: Artifact, beside: Sequence[Artifact]) -> set[str]:

@@ -55,6 +55,13 @@ class Needs:
             named = self._mentioned(self.units)
             yield from self._doubt(named, worst(self._by_unit(named)))
 
+    def of_bare_load(self, load: Load) -> Verdict:
+        """On an import that reaches this load, with no handler for its failure."""
+        verdict = self._of_load(load)
+        if self._is_needed(load):
+            return verdict
+        return worst(doubt for _, doubt in self._doubt(load.libraries, verdict))
+
     def _is_needed(self, load: Load) -> bool:
         """A condition ahead of a torch extension mostly asks whether the extension was built."""
         is_sure = self.target.version in load.when.sure

@@ -10,7 +10,7 @@ from ..artifacts.model import CONDA_TORCH, Artifact, Binary
 from ..releases.symbols import registers
 from . import abi, spans, targets
 from .code import Code
-from .importing.events import Refusal
+from .importing.events import Load, Refusal
 from .loader import Loader
 from .needs import Needs, Part
 from .targets import Target
@@ -26,6 +26,8 @@ class Setting:
     installed: Target | None = None
     # Those of its dependencies that supply libraries, at any depth. None if nobody has looked.
     suppliers: Sequence[Artifact] | None = None
+    # The verdict on what a subject imports from other packages. None if those are not read.
+    imports: "Callable[[Subject, Target], Verdict] | None" = None
     # The minor releases that the user asks about.
     asked: Sequence[str] = ()
     # For a build's own check: each library must load, whatever the Python code would forgive.
@@ -55,9 +57,9 @@ class Subject:
         self.uses = {library: abi.use_of(library, self.layout, users) for library in users}
         known = setting.releases or [*map(targets.of_release, releases.minors())]
         self.targets = {target.minor: target for target in known}
-        versions = frozenset(t.version for t in (*known, setting.installed) if t)
+        self.versions = frozenset(t.version for t in (*known, setting.installed) if t)
         self.code = Code(
-            self.layout, () if setting.every_library else (artifact, *beside), versions
+            self.layout, () if setting.every_library else (artifact, *beside), self.versions
         )
         read = {"torch", *CONDA_TORCH, *(other.name for other in beside)}
         listed = artifact.dependencies if setting.suppliers is None else ()
@@ -66,7 +68,10 @@ class Subject:
         self.of_library = functools.cache(self._of_library)
         self.links_torch = functools.cache(self._links_torch)
         self.verdict = functools.cache(self._verdict)
-        self.verdicts = {minor: self.verdict(target) for minor, target in self.targets.items()}
+
+    @functools.cached_property
+    def verdicts(self) -> dict[str, Verdict]:
+        return {minor: self.verdict(target) for minor, target in self.targets.items()}
 
     def _links_torch(self, library: Binary) -> bool:
         return any(self.uses[member].links_torch for member in self.layout.scope(library))
@@ -93,25 +98,34 @@ class Subject:
         label = layout.torch_label(library)
         return target.minor != label if label else self.declared_minors != [target.minor]
 
-    def _parts(self, target: Target, of_library: Callable[[Binary], Verdict]) -> list[Part]:
+    def _needs(self, target: Target, of_library: Callable[[Binary], Verdict]) -> Needs:
         def is_stable(library: Binary) -> bool:
             return self.uses[library].stable is not False
 
-        needs = Needs(self.code, self._unit_of, self.links_torch, is_stable, target, of_library)
-        return list(needs.parts())
+        return Needs(self.code, self._unit_of, self.links_torch, is_stable, target, of_library)
+
+    def _parts(self, target: Target, of_library: Callable[[Binary], Verdict]) -> list[Part]:
+        return list(self._needs(target, of_library).parts())
 
     def _of_libraries(self, target: Target) -> list[Verdict]:
         parts = self._parts(target, lambda library: self.of_library(library, target))
         return [verdict for _, verdict in parts]
 
     def _verdict(self, target: Target) -> Verdict:
-        found = self._of_libraries(target)
-        for refusal in self.code.trace.refusals:
-            if target.version in refusal.when.sure:
-                found.append(fails(refusal.reason))
-            elif target.version in refusal.when.may and not self._vouches(target, refusal):
-                found.append(unknown(f"{refusal.reason} on some releases, perhaps on this one"))
-        return worst(found)
+        imports = self.setting.imports
+        refusals = (self.code.of_import if imports else self.code.trace).refusals
+        own = worst([*self._of_libraries(target), *(self.of_refusal(r, target) for r in refusals)])
+        return worst([own, imports(self, target)]) if imports and own.loads is not False else own
+
+    def of_refusal(self, refusal: Refusal, target: Target) -> Verdict:
+        if target.version in refusal.when.sure:
+            return fails(refusal.reason)
+        if target.version in refusal.when.may and not self._vouches(target, refusal):
+            return unknown(f"{refusal.reason} on some releases, perhaps on this one")
+        return LOADS
+
+    def of_bare_load(self, load: Load, target: Target) -> Verdict:
+        return self._needs(target, lambda one: self.of_library(one, target)).of_bare_load(load)
 
     def _vouches(self, target: Target, check: Refusal) -> bool:
         """Whether its declared range speaks for a check of the version that can't be worked out."""

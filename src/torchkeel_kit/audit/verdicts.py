@@ -23,6 +23,8 @@ class Verdict:
     awaits_driver: bool = False
     # What its author should do, where that is not to declare another range.
     remedy: str | None = None
+    # The other package, as NAME==VERSION, whose import is the cause.
+    dependency: str | None = None
 
     @property
     def loads(self) -> bool | None:

@@ -51,19 +51,19 @@ def of_package(site: Path) -> set[str]:
         except SyntaxError:  # It is for a later Python than this one.
             found.add(f"{module}:*")
             continue
-        found.update(f"{module}:{name}" for name in _defined(body))
+        found.update(f"{module}:{name}" for name in defined(body))
         if _MAKES_NAMES.search(source):
             found.add(f"{module}:*")
         if b"sys.modules[" in source:
             found.add(f"{module}:*modules")
         for node in body if module == "torch._tensor" else ():
             if isinstance(node, ast.ClassDef) and node.name == "Tensor":
-                found.update(f"{_TENSOR}:{name}" for name in _defined(node.body))
+                found.update(f"{_TENSOR}:{name}" for name in defined(node.body))
     return found
 
 
-def _defined(body: list[ast.stmt]) -> Iterator[str]:
-    """But for what it imports from the standard library, which would double the table."""
+def defined(body: list[ast.stmt], *, standard: bool = False) -> Iterator[str]:
+    """With `standard`, also what it imports from the standard library, which doubles the table."""
     pending: list[ast.AST] = [*body]
     while pending:
         node = pending.pop()
@@ -75,7 +75,8 @@ def _defined(body: list[ast.stmt]) -> Iterator[str]:
             for alias in node.names:
                 source = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
                 is_relative = isinstance(node, ast.ImportFrom) and node.level
-                if is_relative or source.partition(".")[0] not in sys.stdlib_module_names:
+                is_standard = source.partition(".")[0] in sys.stdlib_module_names
+                if standard or is_relative or not is_standard:
                     yield (alias.asname or alias.name).partition(".")[0]
         elif not isinstance(node, ast.Call | ast.Dict):
             pending += ast.iter_child_nodes(node)

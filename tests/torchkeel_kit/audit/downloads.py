@@ -36,6 +36,7 @@ def wheel(requirement: str, python: str = "3.12", platform: str = "manylinux_2_2
         version = tuple(map(int, python.split(".")))
         platforms = [platform, *(platform.replace("_28", f"_{n}") for n in range(27, 16, -1))]
         platforms += [platform.replace("_2_28", legacy) for legacy in ("2014", "1")]
+        platforms += [platform.replace("_28", f"_{n}") for n in range(29, 36)]
         abis = [f"cp{python.replace('.', '')}"]
         finder.target_python = unearth.TargetPython(version, abis, "cp", platforms)
         finder.only_binary = {":all:"}

@@ -88,11 +88,59 @@ def test_an_upgrade_lists_what_breaks_with_each_remedy(venv, publish):
     assert list(findings(found["pinned==1.0"])) == ["holds-torch-back"]
 
 
-def test_without_a_network_the_verdicts_still_come(venv, no_network):
+@pytest.mark.parametrize(
+    ("words", "code"), [((), "broken-now"), (("--torch", "2.12"), "broken-by-upgrade")]
+)
+def test_no_network_gets_one_line_after_the_verdicts(venv, no_network, words, code):
     venv.add_torch()
-    venv.add("new", stable(SHIM_2_13))
-    status, found = venv.audit()
-    assert (status, "could not fetch new" in findings(found["new==1.0"])["broken-now"]) == (1, True)
+    for name in ("new", "newer"):
+        venv.add(name, stable(SHIM_2_13))
+    result = keel("audit", "--env", venv.root, "--json", *words)
+    assert (result.status, result.err.count("\n")) == (2, 1)
+    assert "Check the network" in result.err
+    for name, artifact in zip(("new", "newer"), result.artifacts, strict=True):
+        assert f"`keel port {name}==1.0`" in findings(artifact)[code]
+    assert "network" not in result.out
+
+
+def test_no_network_is_needed_where_nothing_breaks(venv, no_network):
+    venv.add_torch()
+    venv.add("good", stable(), "torch>=2.9")
+    assert venv.audit("--torch", "2.16")[0] == 0
+
+
+def test_a_package_is_broken_by_what_it_imports(venv):
+    venv.add_torch()
+    venv.add("base", stable(SHIM_2_13))
+    venv.add("plain", {"plain/__init__.py": "present = 1"})
+    lines = {
+        "fine": "from plain import present",
+        "lonely": "import nowhere",
+        "stale": "from plain import gone",
+        "user": "import base",
+    }
+    for name, line in lines.items():
+        files = files_of(name, stable())
+        files[f"{name}/__init__.py"] += line
+        venv.add(name, files)
+    found = venv.audit()[1]
+    real = [really.run(venv.site, f"import torch, {name}").returncode == 0 for name in lines]
+    assert real == [True, False, False, False]
+    said = [found[f"{name}==1.0"]["torch"]["2.10.0"]["loads"] for name in lines]
+    assert said == [True, None, False, False]
+    assert "Use a release of plain that has it" in findings(found["stale==1.0"])["broken-now"]
+    assert "replace base==1.0" in findings(found["user==1.0"])["broken-now"]
+
+
+def test_a_later_release_whose_dependency_fails_is_no_remedy(venv, publish):
+    venv.add_torch()
+    venv.add("ext", stable(SHIM_2_13))
+    publish({"plain/__init__.py": "present = 1"}, name="plain")
+    for version, name in (("2.0", "present"), ("3.0", "gone")):
+        files = files_of("ext", stable())
+        files["ext/__init__.py"] += f"from plain import {name}"
+        publish(files, "plain", version=version)
+    assert "`pip install ext==2.0`" in findings(venv.audit()[1]["ext==1.0"])["broken-now"]
 
 
 def test_a_torch_that_keel_does_not_know_is_judged_by_its_own_files(venv):

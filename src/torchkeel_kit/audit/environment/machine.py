@@ -48,6 +48,11 @@ class Machine:
                     return path, found
         return None
 
+    def has(self, soname: str) -> bool:
+        """Whether the loader finds it with no RPATH. Without a version, any version will do."""
+        listed = any(name.startswith(soname) for name in _cached())
+        return listed or any((folder / soname).exists() for folder in self._folders)
+
     def _candidates(self, user: Path, name: str) -> Iterator[Path]:
         for entry in getattr(self._read(user), "search_path", ()):
             for origin in dict.fromkeys([user.parent, user.resolve().parent]):

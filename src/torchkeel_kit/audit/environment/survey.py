@@ -1,29 +1,20 @@
 """Judges each installed package that links torch, beside the installed torch and after upgrades."""
 
-import contextlib
-import functools
-import posixpath
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from ... import releases, terminal
-from ...artifacts.elf import Elf
-from ...artifacts.layout import Layout
-from ...artifacts.model import CONDA_TORCH, Artifact, Binary
 from ...errors import InputError
-from .. import report, spans, targets
-from ..fetching import Index
+from .. import report, spans
 from ..findings import Finding, finding
-from ..subject import Setting, Subject
+from ..subject import Subject
 from ..targets import Target
-from ..verdicts import Outcome
-from . import installed, prefix, remedies
-from .installed import Installed
-from .machine import Machine
-
-_TORCH = {"torch", *CONDA_TORCH}
+from ..verdicts import Outcome, Verdict
+from . import installed, prefix
+from .neighbours import TORCH, Neighbours
+from .remedies import Remedies
 
 
 @dataclass(frozen=True)
@@ -34,6 +25,8 @@ class Survey:
     upgrades: Sequence[str]
     results: report.Results
     unreadable: dict[str, str]
+    # Why later releases could not be looked for.
+    offline: InputError | None
 
     def show(self) -> None:
         torch = f"torch {self.torch.version}" if self.torch else "no torch"
@@ -62,78 +55,26 @@ class Survey:
 
 def of(word: str, upgrades: Sequence[str], waived: Collection[str]) -> Survey:
     environment = prefix.find(word)
-    packages, machine = installed.of(environment), Machine(environment)
-    torch = _torch(environment, packages, machine)
+    packages = installed.of(environment)
+    neighbours = Neighbours(environment, packages)
     subjects, unreadable = [], {}
     for package in packages.values():
         try:
-            if package.name not in _TORCH and package.may_link_torch():
-                subject = _subject(package.artifact, packages, machine, torch, environment.python)
+            if package.name not in TORCH and package.may_link_torch():
+                subject = neighbours.judged(package.artifact)
                 subjects += [subject] if subject.stable is not None else []
         except InputError as error:
             unreadable[f"{package.name}=={package.version}"] = str(error)
-    index = functools.cache(lambda: Index(environment.python))
+    advice = Remedies(environment.python, neighbours.reading)
 
     def findings(subject: Subject) -> list[Finding]:
-        found = _findings(subject, upgrades, index, environment)
+        found = _findings(subject, upgrades, advice, environment)
         return [replace(one, waived=one.code in waived) for one in found]
 
     with ThreadPoolExecutor(4) as pool:
         results = dict(zip(subjects, pool.map(findings, subjects), strict=True))
-    return Survey(environment, len(packages), torch, upgrades, results, unreadable)
-
-
-def _torch(
-    environment: prefix.Prefix, packages: dict[str, Installed], machine: Machine
-) -> Target | None:
-    package = packages.get("torch") or packages.get("pytorch")
-    if package is None:
-        return None
-    sites = [site for site in environment.sites if (site / "torch").is_dir()]
-    return machine.torch(package.version, (sites or environment.sites)[0])
-
-
-def _subject(
-    artifact: Artifact,
-    packages: dict[str, Installed],
-    machine: Machine,
-    torch: Target | None,
-    python: str,
-) -> Subject:
-    suppliers = _suppliers(artifact, packages)
-    owners = Layout(artifact, suppliers).owners
-
-    def here(target: Target) -> Target:
-        def on_disk(user: Binary, name: str) -> Elf | None:
-            path = owners[user].places[user.path]
-            found = machine.locate(path, name, upgraded=not target.is_installed)
-            return found[1] if found else None
-
-        return replace(target, pythons=(python,), on_disk=on_disk)
-
-    known = [here(targets.of_release(minor)) for minor in releases.minors()]
-    return Subject(artifact, suppliers, Setting(known, torch and here(torch), suppliers))
-
-
-def _suppliers(artifact: Artifact, packages: dict[str, Installed]) -> list[Artifact]:
-    """Its dependencies, at any depth but not through torch, that hold a library which it needs."""
-    found: list[Artifact] = []
-    wanted = Layout(artifact).wanted()
-    if artifact.format == "conda" or not wanted:
-        return found  # An RPATH leads to each of a conda package's.
-    below, queue = {}, [artifact]
-    for user in queue:  # It grows as we go.
-        for name in (dependency.name for dependency in user.dependencies):
-            if name in packages and name not in (*_TORCH, artifact.name) and name not in below:
-                below[name] = {*map(posixpath.basename, packages[name].libraries)}
-                with contextlib.suppress(InputError):
-                    queue.append(packages[name].described)
-    while holders := [name for name in below if below[name] & wanted]:
-        del below[holders[0]]
-        if (other := packages[holders[0]].artifact).format == artifact.format:
-            found.append(other)
-            wanted = Layout(artifact, found).wanted()
-    return found
+    torch, offline = neighbours.torch, advice.offline
+    return Survey(environment, len(packages), torch, upgrades, results, unreadable, offline)
 
 
 def _columns(subject: Subject, upgrades: Sequence[str]) -> list[Target]:
@@ -142,12 +83,12 @@ def _columns(subject: Subject, upgrades: Sequence[str]) -> list[Target]:
 
 
 def _findings(
-    subject: Subject, upgrades: Sequence[str], index: Callable[[], Index], where: prefix.Prefix
+    subject: Subject, upgrades: Sequence[str], remedies: Remedies, where: prefix.Prefix
 ) -> Iterator[Finding]:
     artifact = subject.artifact
 
     def remedy(target: Target) -> str:
-        found = remedies.find(artifact, target, None if artifact.format == "conda" else index())
+        found = remedies.find(artifact, target)
         works = spans.describe(subject.minors(Outcome.LOADS)) if target.is_installed else ""
         return found + f" As it is, it loads on PyPI's torch {works}." * bool(works)
 
@@ -163,7 +104,7 @@ def _findings(
             code = "broken-now" if is_now else "broken-by-upgrade"
             # What counts is the state after the upgrade, which may mend it.
             is_past = is_now and bool(upgrades)
-            advice = "" if is_past else f" {remedy(target)}"
+            advice = "" if is_past else f" {_of_dependency(verdict) or remedy(target)}"
             yield finding(code, f"{beside} it {verdict.reason}.{advice}", lenient=is_past)
         elif verdict.loads is None:
             yield finding(
@@ -176,6 +117,13 @@ def _findings(
                 f"It declares {lines}, so installers will object to {target.minor}. "
                 + remedy(target),
             )
+
+
+def _of_dependency(verdict: Verdict) -> str | None:
+    """The remedy, if another package is the cause."""
+    if not verdict.dependency:
+        return None
+    return verdict.remedy or f"Its own libraries load: replace {verdict.dependency}."
 
 
 def _trial(subject: Subject, target: Target, where: prefix.Prefix) -> str:

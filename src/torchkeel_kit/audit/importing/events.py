@@ -101,7 +101,17 @@ class Import:
     module: str
 
 
-Event = Load | Refusal | Import
+@dataclass(frozen=True)
+class Foreign:
+    """An import from another package, which is neither torch nor the standard library."""
+
+    when: When
+    module: str
+    # In `from module import name`.
+    name: str | None
+
+
+Event = Load | Refusal | Import | Foreign
 
 
 @dataclass
@@ -110,5 +120,6 @@ class Trace:
 
     loads: list[Load] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    foreign: list[Foreign] = field(default_factory=list)
     # False if some of the source was unreadable, or past the limits.
     complete: bool = True

@@ -35,6 +35,9 @@ class Package:
         parts = (in_site_packages(self.artifact, path) or "").split("/")
         return ".".join(parts) if all(map(str.isidentifier, parts)) else None
 
+    def has(self, module: str) -> bool:
+        return module in self.modules or module in self.extensions
+
     def is_folder(self, module: str) -> bool:
         return self.modules.get(module, "").endswith("__init__.py")
 

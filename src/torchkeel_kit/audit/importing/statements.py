@@ -1,11 +1,12 @@
 """Walks the statements that an import would run, into the package's own modules and functions.
 
 Both branches of a condition that it can't decide are walked, as code that may run. A loop's body is
-walked once. Other packages' code is not entered.
+walked once. An import from another package is noted, and not entered.
 """
 
 import ast
 import re
+import sys
 import warnings
 from collections import ChainMap
 from dataclasses import replace
@@ -15,6 +16,7 @@ from .events import (
     IMPORT,
     OTHER,
     Event,
+    Foreign,
     Import,
     Load,
     Refusal,
@@ -43,12 +45,10 @@ class _SpentError(Exception):
 
 def trace(package: Package, versions: Versions) -> Trace:
     """What importing its packages does, under each of these versions of torch."""
-    walk, found = _Walk(package, versions), Trace()
-    frame = Frame("", {}, [])
-    for entry in package.entries():
-        walk.run_import(entry, frame, walk.always)
+    walk, found = Walk(package, versions), Trace()
+    events = [event for entry in package.entries() for event in walk.importing(entry)]
     seen: set[Event] = set()
-    pending = [(event, walk.always) for event in reversed(frame.events)]
+    pending = [(event, walk.always) for event in reversed(events)]
     while pending:
         event, outer = pending.pop()
         event = replace(event, when=event.when.within(outer))
@@ -59,6 +59,8 @@ def trace(package: Package, versions: Versions) -> Trace:
             pending += [(inner, event.when) for inner in reversed(walk.events[event.module])]
         elif isinstance(event, Load):
             found.loads.append(event)
+        elif isinstance(event, Foreign):
+            found.foreign.append(event)
         elif event.kind not in event.when.caught:
             found.refusals.append(event)
         if len(seen) > _STEPS // 10:
@@ -66,10 +68,11 @@ def trace(package: Package, versions: Versions) -> Trace:
     return replace(found, complete=walk.complete)
 
 
-class _Walk(Expressions):
+class Walk(Expressions):
     def __init__(self, package: Package, versions: Versions) -> None:
         super().__init__(package, versions)
         self.always = When(versions, versions)
+        # For each module that was reached, what its own body does.
         self.events: dict[str, list[Event]] = {}
         self.complete = True
         # The modules in which a call that is cut short may hide a load.
@@ -81,10 +84,18 @@ class _Walk(Expressions):
         if self._steps > self._limit:
             raise _SpentError
 
+    def importing(self, module: str) -> list[Event]:
+        """What `import module` does. Each `Import` stands for that module's `events`."""
+        frame = Frame("", {}, [])
+        self._enter(module, frame, self.always)
+        return frame.events
+
     def run_import(self, module: str, frame: Frame, when: When) -> None:
+        self._require(module, None, frame, when)
+        self._enter(module, frame, when)
+
+    def _enter(self, module: str, frame: Frame, when: When) -> None:
         parts = module.split(".")
-        if parts[0] == "torch" and "torch" not in self.package.tops:
-            self._require(module, None, frame, when)
         for name in (".".join(parts[:end]) for end in range(1, min(len(parts), 32) + 1)):
             # In one folder, an extension module outranks a source file.
             if libraries := self.package.extensions.get(name):
@@ -95,8 +106,11 @@ class _Walk(Expressions):
                     self._module(name)
 
     def _require(self, module: str, name: str | None, frame: Frame, when: When) -> None:
-        lacking = when.given(~self.torch_has(module, name))
-        if lacking.sure:
+        top = module.partition(".")[0]
+        if top != "torch" or top in self.package.tops:
+            if top and top not in sys.stdlib_module_names and not self.package.has(module):
+                frame.events.append(Foreign(when, module, name))
+        elif (lacking := when.given(~self.torch_has(module, name))).sure:
             what = f"{name} from {module}" if name else module
             reason = f"imports {what}, which this torch lacks ({self._path(frame)})"
             frame.events.append(Refusal(replace(lacking, by_version=False), IMPORT, reason))
@@ -224,9 +238,9 @@ class _Walk(Expressions):
                 frame.scope.update({name: value for name, value in offered if name[0] != "_"})
                 continue
             whole = f"{module}.{alias.name}"
-            if whole in self.package.modules or whole in self.package.extensions:
-                self.run_import(whole, frame, when)
-            elif module.partition(".")[0] == "torch" and "torch" not in self.package.tops:
+            if self.package.has(whole):
+                self._enter(whole, frame, when)
+            else:
                 self._require(module, alias.name, frame, when)
             frame.scope[alias.asname or alias.name] = self.member(Value(dotted=module), alias.name)
 
@@ -254,7 +268,9 @@ class _Walk(Expressions):
         for body, there in branches:
             ends.append(self._block(body, frame, there))
             marks.append(len(frame.events))
-        if is_open and len(set(marks)) == 3:  # Each branch loads or imports something.
+        # Where each branch starts and ends, among the events of the package's own.
+        own = [sum(type(e) is not Foreign for e in frame.events[marks[0] : end]) for end in marks]
+        if is_open and len(set(own)) == 3:  # Each branch loads or imports something.
             for index, event in enumerate(frame.events[marks[0] :], marks[0]):
                 frame.events[index] = replace(event, when=replace(event.when, chosen=True))
         may = ends[0].may | ends[1].may
@@ -263,7 +279,7 @@ class _Walk(Expressions):
         sure = (when.sure & may).difference(*doubts)
         spared = (when.spared | ends[0].spared | ends[1].spared) - may
         is_way_out = is_open and _leaves([node])
-        chosen = when.chosen or (is_way_out and (chosen or marks[0] < marks[2]))
+        chosen = when.chosen or (is_way_out and (chosen or own[2] > 0))
         return replace(when, may=may, sure=sure, spared=spared, chosen=chosen)
 
     def _try(self, node: ast.Try, frame: Frame, when: When) -> When:

@@ -1,0 +1,1 @@
+"""What a package's import does in the other packages that it imports. None of them is run."""
