@@ -22,6 +22,7 @@ import models
 import real_models
 import report
 import results
+import serving
 import tables
 import torch
 from case import Case, Reading
@@ -33,7 +34,7 @@ import torchkeel
 
 # What makes each part's cases, given the device and whether they are to be tiny.
 _SOURCES = {
-    "rows": (grouped.cases, attention.cases, real_models.cases, linalg.cases),
+    "rows": (grouped.cases, attention.cases, real_models.cases, serving.cases, linalg.cases),
     "sweeps": (grouped.sweeps, attention.sweeps),
     "models": (models.cases,),
     "calls": (calls.cases,),

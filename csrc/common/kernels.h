@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/attention/append.h"
-#include "common/grouped/problem.h"
+#include "common/grouped/scaled.h"
 
 #if defined(KEEL_BACKEND_CPU)
 #include "cpu/context.h"
@@ -23,6 +23,7 @@ namespace torchkeel {
 namespace TK_BACKEND {
 
 void grouped_gemm(const GroupedProblem& problem, const Context& context);
+void grouped_gemm(const ScaledProblem& problem, const Context& context);
 
 void attention(const AttentionProblem& problem, const Context& context);
 void attention_backward(const AttentionProblem& problem, const AttentionGradients& gradients,

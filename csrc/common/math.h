@@ -30,4 +30,15 @@ TK_INLINE constexpr auto round_up(A a, B b) {
   return ceil_div(a, b) * b;
 }
 
+// The last i below `count` for which `start(i)`, which grows with i, is at most `place`; or 0.
+template <class Start>
+TK_INLINE int last_up_to(int place, int count, Start start) {
+  int low = 0, high = count;
+  while (high - low > 1) {
+    const int middle = low + (high - low) / 2;
+    (start(middle) <= place ? low : high) = middle;
+  }
+  return low;
+}
+
 }  // namespace torchkeel

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "common/math.h"
+#include "common/bytes.h"
 #include "cpu/arch/isas.h"
 
 namespace torchkeel::cpu {
@@ -25,10 +25,12 @@ struct GenericPrimitives {
   using Ints = typename VectorOf<Int, kLanes>::Type;
   using Bits = typename VectorOf<std::make_unsigned_t<Int>, kLanes>::Type;
   using Halves = typename VectorOf<uint16_t, kLanes>::Type;
+  using Bytes = typename VectorOf<int8_t, kLanes>::Type;
 
   // kLanes values of T, as they lie in memory.
   template <class T>
-  using Raw = typename VectorOf<std::conditional_t<sizeof(T) == 2, uint16_t, Real>, kLanes>::Type;
+  using Raw =
+      std::conditional_t<sizeof(T) == 1, Bytes, std::conditional_t<sizeof(T) == 2, Halves, Vec>>;
 
   // Whether there is an `exp2`, with the meaning that attention/scores.h gives it.
   static constexpr bool kHasExp2 = false;
@@ -76,6 +78,12 @@ struct GenericPrimitives {
   }
 
   TK_INLINE static Bits zero_extend(Halves raw) { return __builtin_convertvector(raw, Bits); }
+
+  TK_INLINE static Halves sign_extend(Bytes raw) { return __builtin_convertvector(raw, Halves); }
+
+  TK_INLINE static Vec from_int8(Bytes raw) {
+    return __builtin_convertvector(__builtin_convertvector(raw, Ints), Vec);
+  }
 
   TK_INLINE static Vec from_fp16(Halves raw) {
     const Bits bits = zero_extend(raw);

@@ -105,6 +105,15 @@ struct Simd : Primitives<Isa, Real> {
       return Base::from_fp16(raw);
     } else if constexpr (std::is_same_v<T, bf16>) {
       return (Vec)(Base::zero_extend(raw) << 16);
+    } else if constexpr (std::is_same_v<T, int8_t>) {
+      return Base::from_int8(raw);
+    } else if constexpr (std::is_same_v<T, e5m2>) {
+      return Base::from_fp16(Base::sign_extend(raw) << 8);
+    } else if constexpr (std::is_same_v<T, e4m3>) {
+      // An fp16 that is 256 times too small, but for a copy of the sign in its exponent's top bit.
+      // Adding 1 carries into that bit only for a NaN, so it ends up set for a NaN alone.
+      const auto bits = Base::sign_extend(raw) << 7;
+      return Base::from_fp16(bits ^ ((bits + 0x80) & 0x4000)) * 256;
     } else {
       return raw;
     }

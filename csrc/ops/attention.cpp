@@ -1,24 +1,12 @@
 // Bindings of attention: forward and backward, and over a cache with or without new tokens.
-#include <tuple>
-
 #include "ops/attention/append.h"
+#include "ops/attention/outputs.h"
 #include "ops/attention/pairs.h"
 #include "ops/backend.h"
 #include "ops/stack.h"
 
 namespace torchkeel {
 namespace {
-
-using Outputs = std::tuple<Tensor, Tensor>;
-
-Outputs allocate_outputs(const Call& call, const Tensor& q, AttentionArguments& a,
-                         bool heads_first = false) {
-  const Shape shape(q, a.p.value_size);
-  Tensor out = heads_first && q.dim() == 4 ? call.empty_transposed(shape, 1) : call.empty(shape);
-  Tensor lse = call.empty(a.lse_sizes(), a.lse_type());
-  a.p.out = as_heads(out, out.data_ptr()), a.p.lse = lse.data_ptr();
-  return {std::move(out), std::move(lse)};
-}
 
 // In the order of TK_SCORING.
 void read_scoring(Stack& stack, ScoreArguments& scores) {
@@ -32,6 +20,7 @@ struct Attention {
   ScoreArguments scores;
   PairArguments pairs;
   bool heads_first;  // in the output's memory
+  Descales descales;
 
   // In the order of TK_FORWARD.
   explicit Attention(Stack& stack) : q(stack.next()), k(stack.next()), v(stack.next()) {
@@ -39,12 +28,14 @@ struct Attention {
                scores.dropout);
     read_scoring(stack, scores);
     stack.read(pairs.mask, pairs.patterns, pairs.span, pairs.bias, pairs.sinks, layout.q_used,
-               layout.k_used, scores.top_left, heads_first);
+               layout.k_used, scores.top_left, heads_first, descales.q, descales.k, descales.v);
   }
 
-  AttentionArguments checked(const Call& call, Inputs& inputs) const {
-    AttentionArguments a(call, q, "k", k, "v", v, layout);
+  // `wide` is q as the kernels take it.
+  AttentionArguments checked(const Call& call, const Tensor& wide, Inputs& inputs) const {
+    AttentionArguments a(call, wide, "k", k, "v", v, layout);
     a.set_sequences();
+    set_descales(call, a.p, descales, q, "k", k, "v");
     a.set_scoring(scores);
     PairCheck(call, a.p, inputs).run(pairs, a.lse_type());
     a.check_indices();
@@ -53,17 +44,19 @@ struct Attention {
 
   // Also makes `softmax`, unless that is null.
   Outputs run(Optional* softmax) const {
-    const Call call("attention", "q", q);
+    const Optional widened = widened_queries("attention", q);
+    const Tensor& wide = widened ? *widened : q;
+    const Call call("attention", "q", wide);
     require_family(call, family_name(layout.table ? Family::kPrefill : Family::kForward));
     Inputs inputs(call);
-    AttentionArguments a = checked(call, inputs);
+    AttentionArguments a = checked(call, wide, inputs);
     Outputs outputs = allocate_outputs(call, q, a, heads_first);
     if (softmax != nullptr) {
       a.p.softmax = softmax->emplace(call.empty(a.softmax_sizes(), a.lse_type())).data_ptr();
     } else {
       a.treat_as_cache();
     }
-    a.p.q = inputs.heads(q);
+    a.p.q = inputs.heads(wide);
     a.p.k = layout.table ? inputs.cache(k) : inputs.heads(k);
     a.p.v = layout.table ? inputs.cache(v) : inputs.heads(v);
     if (q.numel() > 0) backend::attention(a.p, Launch(call).context());
@@ -95,7 +88,9 @@ void backward(Stack& stack) {
              "attention over a paged cache has no gradient. ",
              "Gather the pages, and call it without block_table.");
   Inputs inputs(call);
-  AttentionArguments a = given.checked(call, inputs);
+  AttentionArguments a = given.checked(call, q, inputs);
+  KEEL_CHECK(!a.p.has_bytes(), keel::kUnsupported,
+             "attention over keys and values of 8 bits has no gradient. Widen them first.");
   a.check_like("out", out, "q", q, a.p.value_size);
   a.check_like("grad_out", grad_out, "q", q, a.p.value_size);
   auto per_query = [&](const char* name, const Tensor& tensor, const std::vector<int64_t>& sizes) {
@@ -128,22 +123,30 @@ void backward(Stack& stack) {
 
 // Every check comes before the first write, so a refused call leaves the cache as it was. Decoding
 // is an operator of its own, so that torch.compile knows that it leaves the cache alone.
-template <bool kAppends>
+template <bool kAppends, bool kHasOut>
 void with_cache(Stack& stack) {
   const Tensor given_q = stack.next(), k_cache = stack.next(), v_cache = stack.next();
+  Optional out;
+  if (kHasOut) out = stack.next();
   Layout layout;
+  layout.is_cache = true;
+  Descales descales;
   ScoreArguments scores;
   NewTokens tokens;
   stack.read(layout.ends, layout.items, layout.begins, layout.table, scores.slopes);
   read_scoring(stack, scores);
   const auto splits = stack.next<int64_t>();
   if (kAppends) stack.read(tokens.k, tokens.v, tokens.cos, tokens.sin, tokens.interleaved);
+  stack.read(layout.q_starts, descales.q, descales.k, descales.v);
   const bool adds = tokens.k.has_value(), rotates = tokens.cos.has_value();
 
-  const Call call("flash_attn_with_kvcache", "q", given_q);
+  constexpr const char* kName = "flash_attn_with_kvcache";
+  const Optional widened = widened_queries(kName, given_q);
+  const Tensor& wide = widened ? *widened : given_q;
+  const Call call(kName, "q", wide);
   require_family(call, family_name(Family::kDecode));
-  Optional q = given_q;
-  AttentionArguments a(call, given_q, "k_cache", k_cache, "v_cache", v_cache, layout);
+  Optional q = wide;
+  AttentionArguments a(call, wide, "k_cache", k_cache, "v_cache", v_cache, layout);
   AttentionProblem& p = a.p;
   KEEL_CHECK(splits <= kMostSplits, call.op(), ": num_splits is ", splits, ", but must be at most ",
              kMostSplits, ". 0 chooses a number.");
@@ -155,21 +158,29 @@ void with_cache(Stack& stack) {
     KEEL_CHECK(layout.ends, call.op(), ": k and v need cache_seqlens, which says where they go.");
     admit(call, a, tokens, k_cache, v_cache);
     keep_apart(call, k_cache, v_cache,
-               {&q, &tokens.k, &tokens.v, &tokens.cos, &tokens.sin, &scores.slopes});
+               {&q, &tokens.k, &tokens.v, &tokens.cos, &tokens.sin, &scores.slopes, &descales.q,
+                &descales.k, &descales.v});
   }
   a.set_cache();
   a.set_scoring(scores);
+  set_descales(call, p, descales, given_q, "k_cache", k_cache, "v_cache");
   Inputs inputs(call);
   AppendProblem append{};
   if (adds) {
-    append = {inputs.heads(*tokens.k), inputs.heads(*tokens.v), k_cache.stride(3),
+    const bool are_values = byte_type_of(*tokens.k) == ByteType::kNone;
+    if (!are_values) {
+      for (Optional* added : {&tokens.k, &tokens.v})
+        *added = converted(call, **added, wide.scalar_type());
+    }
+    append = {inputs.heads(*tokens.k), inputs.heads(*tokens.v), are_values, k_cache.stride(3),
               v_cache.stride(3)};
     append.interleaved = tokens.interleaved;
     append.queries_advance = scores.left >= 0 || scores.right >= 0;
     if (rotates) set_rotation(call, p, append, inputs, *tokens.cos, *tokens.sin);
   }
   a.check_indices();
-  Outputs outputs = allocate_outputs(call, *q, a);
+  const bool is_direct = kHasOut && takes_results(call, a, *out, wide, {&wide, &k_cache, &v_cache});
+  const auto [result, lse] = is_direct ? with_lse(call, a, *out) : allocate_outputs(call, *q, a);
   p.q = inputs.heads(*q);
 
   const Launch launch(call);
@@ -186,25 +197,31 @@ void with_cache(Stack& stack) {
   }
   p.k = inputs.cache(k_cache), p.v = inputs.cache(v_cache);
   if (q->numel() > 0) backend::attention(p, launch.context());
-  stack.give(std::get<0>(outputs), std::get<1>(outputs));
+  if (!kHasOut) return stack.give(result, lse);
+  if (!is_direct) TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(out->get(), result.get(), 0));
+  stack.give(lse);
 }
 
 }  // namespace
 
 #if defined(KEEL_BACKEND_CPU)
 #define TK_SCORING "float? softmax_scale, float softcap, int left, int right"
+#define TK_DESCALES "Tensor? q_descale=None, Tensor? k_descale=None, Tensor? v_descale=None"
 #define TK_FORWARD                                                                               \
   "Tensor q, Tensor k, Tensor v, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, "                   \
   "Tensor? block_table, Tensor? alibi_slopes, Tensor? seed, float dropout_p, " TK_SCORING        \
   ", Tensor? mask=None, Tensor? mask_patterns=None, Tensor? mask_span=None, Tensor? bias=None, " \
   "Tensor? sinks=None, Tensor? seqused_q=None, Tensor? seqused_k=None, bool top_left=False, "    \
-  "bool heads_first=False"
+  "bool heads_first=False, " TK_DESCALES
 #define TK_CACHE                                                            \
   "Tensor? cache_seqlens, Tensor? cache_batch_idx, Tensor? cache_leftpad, " \
   "Tensor? block_table, Tensor? alibi_slopes, " TK_SCORING ", int num_splits"
+#define TK_NEW \
+  ", Tensor? k, Tensor? v, Tensor? rotary_cos, Tensor? rotary_sin, bool rotary_interleaved"
+#define TK_STEP ", Tensor? cu_seqlens_q=None, " TK_DESCALES
 
-// Programs that torch.export has saved hold forward, decode and append. So those keep their results
-// and arguments, and a new argument goes last, with a default. Autograd turns forward into
+// Programs that torch.export has saved hold all but training and backward. So those keep their
+// results and arguments, and a new argument goes last, with a default. Autograd turns forward into
 // training, which also gives each query's RowSoftmax.
 STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
   m.def("attention_forward(" TK_FORWARD ") -> (Tensor, Tensor)");
@@ -213,11 +230,17 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
       "attention_backward(Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, Tensor "
       "softmax, " TK_FORWARD
       ", bool wants_bias=False) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
-  m.def("attention_decode(Tensor q, Tensor k_cache, Tensor v_cache, " TK_CACHE
+  m.def("attention_decode(Tensor q, Tensor k_cache, Tensor v_cache, " TK_CACHE TK_STEP
         ") -> (Tensor, Tensor)");
-  m.def("attention_append(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, " TK_CACHE
-        ", Tensor? k, Tensor? v, Tensor? rotary_cos, Tensor? rotary_sin, bool rotary_interleaved"
-        ") -> (Tensor, Tensor)");
+  m.def(
+      "attention_append(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, " TK_CACHE TK_NEW TK_STEP
+      ") -> (Tensor, Tensor)");
+  m.def(
+      "attention_decode_into(Tensor q, Tensor k_cache, Tensor v_cache, Tensor(c!) "
+      "out, " TK_CACHE TK_STEP ") -> Tensor");
+  m.def(
+      "attention_append_into(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor(c!) "
+      "out, " TK_CACHE TK_NEW TK_STEP ") -> Tensor");
 }
 #endif
 
@@ -225,8 +248,10 @@ KEEL_LIBRARY_IMPL(torchkeel, m) {
   m.impl("attention_forward", boxed<forward>);
   m.impl("attention_training", boxed<training>);
   m.impl("attention_backward", boxed<backward>);
-  m.impl("attention_decode", boxed<with_cache<false>>);
-  m.impl("attention_append", boxed<with_cache<true>>);
+  m.impl("attention_decode", boxed<with_cache<false, false>>);
+  m.impl("attention_append", boxed<with_cache<true, false>>);
+  m.impl("attention_decode_into", boxed<with_cache<false, true>>);
+  m.impl("attention_append_into", boxed<with_cache<true, true>>);
 }
 
 }  // namespace torchkeel

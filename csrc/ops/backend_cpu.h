@@ -35,7 +35,7 @@ class Launch {
   static void gemm(DType dtype, const Gemm& g, int64_t batch, const int64_t (&strides)[3]) {
     const auto code =
         torch::stable::detail::to<int32_t>(torch::stable::detail::from(scalar_type(dtype)));
-    auto view = [&](const Gemm::Matrix& matrix, int64_t rows, int64_t cols, int64_t stride) {
+    auto view = [&](const Matrix& matrix, int64_t rows, int64_t cols, int64_t stride) {
       // torch takes its fast route only if even a batch of one has the stride of a dense batch.
       const int64_t sizes[] = {batch, rows, cols};
       const int64_t steps[] = {batch == 1 ? rows * cols : stride, matrix.row, matrix.col};

@@ -3,7 +3,7 @@
 
 #include <keel/binding.h>
 
-#include "common/dtype.h"
+#include "common/bytes.h"
 
 namespace torchkeel {
 
@@ -14,6 +14,14 @@ inline keel::ScalarType scalar_type(DType dtype) {
   switch (dtype) { TK_DTYPES(TK_ROW) }
 #undef TK_ROW
   __builtin_unreachable();
+}
+
+inline ByteType byte_type_of(const keel::Tensor& tensor) {
+  const keel::ScalarType type = tensor.scalar_type();
+  return type == keel::ScalarType::Float8_e4m3fn ? ByteType::kE4m3
+         : type == keel::ScalarType::Float8_e5m2 ? ByteType::kE5m2
+         : type == keel::ScalarType::Char        ? ByteType::kInt8
+                                                 : ByteType::kNone;
 }
 
 inline DType dtype_of(const keel::Call& call, const char* name, const keel::Tensor& tensor) {

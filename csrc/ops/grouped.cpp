@@ -1,8 +1,8 @@
 // Bindings of grouped_mm, grouped_bmm and grouped_outer.
 #include <torch/csrc/stable/ops.h>
 
-#include "ops/arguments.h"
 #include "ops/backend.h"
+#include "ops/scales.h"
 
 namespace torchkeel {
 namespace {
@@ -45,14 +45,11 @@ Tensor along(const Call& call, const Tensor& tensor, int dim) {
   return swapped(call.copy(swapped(tensor), call.place()));
 }
 
-Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b,
-           const Tensor& offs) {
-  require_family(call, "grouped_gemm");
+// `dtype` is the result's. `complete` turns the problem into the one that the backend is given.
+template <class Complete>
+Tensor run(const Call& call, DType dtype, Ragged ragged, const Argument& a, const Argument& b,
+           const Tensor& offs, Complete complete) {
   const bool ragged_m = ragged == Ragged::kM, batched = a.dims.batch != kAbsent;
-  // A type that no kernel takes is the cause, and not that the two differ.
-  const DType dtype = dtype_of(call, a.name, a.tensor);
-  dtype_of(call, b.name, b.tensor);
-  call.check_alike(b.name, b.tensor);
   check_index_tensor(call, "offs", offs, 1, "[groups]");
   check_match(call, "the batch size", a, a.dims.batch, b, b.dims.batch);
   check_match(call, ragged_m ? "k" : "the number of rows", a, a.dims.col, b, b.dims.row);
@@ -68,7 +65,7 @@ Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b
   Tensor out = [&] {
     if (ragged_m) {
       out_dims = batched ? Dims{kAbsent, 1, 0, 2} : Dims{kAbsent, kAbsent, 0, 1};
-      return batched ? call.empty({p.m, p.batch, p.n}) : call.empty({p.m, p.n});
+      return batched ? call.empty({p.m, p.batch, p.n}) : call.empty({p.m, p.n}, scalar_type(dtype));
     }
     out_dims = batched ? Dims{0, 1, 2, 3} : Dims{0, kAbsent, 1, 2};
     return batched ? call.empty({p.groups, p.batch, p.m, p.n}) : call.empty({p.groups, p.m, p.n});
@@ -82,8 +79,71 @@ Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b
   p.a = operand(input_data(left), left, a.dims);
   p.b = operand(input_data(right), right, b.dims);
   p.c = operand(out.data_ptr(), out, out_dims);
-  backend::grouped_gemm(p, launch.context());
+  backend::grouped_gemm(complete(p), launch.context());
   return out;
+}
+
+Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b,
+           const Tensor& offs) {
+  require_family(call, "grouped_gemm");
+  // A type that no kernel takes is the cause, and not that the two differ.
+  const DType dtype = dtype_of(call, a.name, a.tensor);
+  dtype_of(call, b.name, b.tensor);
+  call.check_alike(b.name, b.tensor);
+  return run(call, dtype, ragged, a, b, offs, [](const GroupedProblem& p) { return p; });
+}
+
+// `dims` are those of the scale. Of each, it has one element for all, one for each, or one for each
+// block; `forms` says so in words.
+Encoding encoding_of(const Call& call, const Argument& operand, const char* name,
+                     const std::optional<Tensor>& scale, Dims dims, const char* forms) {
+  const ByteType bytes = byte_type_of(operand.tensor);
+  const ScalarType type = operand.tensor.scalar_type();
+  if (!check_scale(call, name, scale, operand.name, type, bytes != ByteType::kNone)) {
+    return {bytes, dtype_of(call, operand.name, operand.tensor)};
+  }
+  auto axis = [&](int dim, int of_operand, bool has_blocks) -> Encoding::Axis {
+    const int64_t size = dim == kAbsent || dim >= scale->dim() ? 1 : scale->size(dim);
+    const int64_t whole = operand.size(of_operand), blocks = ceil_div(whole, 1 << kScaleBlockShift);
+    KEEL_CHECK(scale->dim() <= operand.tensor.dim() &&
+                   (size == 1 || size == whole || (has_blocks && size == blocks)),
+               call.op(), ": ", name, " has shape ", describe(scale->sizes()), ", but for ",
+               operand.name, " ", describe(operand.tensor.sizes()), " must be ", forms, ".");
+    return {size == 1 ? 0 : scale->stride(dim), size == whole ? 0 : kScaleBlockShift};
+  };
+  return {bytes,
+          {},
+          static_cast<const float*>(input_data(*scale)),
+          axis(dims.group, operand.dims.group, false).stride,
+          axis(dims.row, operand.dims.row, operand.dims.group != kAbsent),
+          axis(dims.col, operand.dims.col, true)};
+}
+
+Tensor grouped_mm_scaled(const Tensor& x, const Tensor& w, const Tensor& offs,
+                         std::optional<Tensor> x_scale, std::optional<Tensor> w_scale,
+                         ScalarType out_type) {
+  const Call call("grouped_mm", "x", x);
+  for (const char* family : {"grouped_gemm", kBytesFamily}) require_family(call, family);
+  call.check_rank("x", x, 2, "[rows, k] where w has 8 bits");
+  call.check_rank("w", w, 3, "[groups, k, n] where it has 8 bits");
+  call.check_device("w", w);
+  const Argument left{"x", x, {kAbsent, kAbsent, 0, 1}}, right{"w", w, {0, kAbsent, 1, 2}};
+  const Dims of_w = w_scale && w_scale->dim() == 2 ? Dims{0, kAbsent, kAbsent, 1} : right.dims;
+  const Encoding a = encoding_of(call, left, "x_scale", x_scale, left.dims,
+                                 "[rows], or [rows, k / 128] rounded up");
+  const Encoding b = encoding_of(call, right, "w_scale", w_scale, of_w,
+                                 "[groups], [groups, n], or [groups, k / 128, n / 128] rounded up");
+  KEEL_CHECK(w_scale, call.op(), ": x is ", describe(x.scalar_type()), " but w is ",
+             describe(w.scalar_type()), ". Activations of 8 bits need weights of 8 bits.");
+  const bool is_narrow = out_type == ScalarType::Half || out_type == ScalarType::BFloat16;
+  KEEL_CHECK((is_narrow || out_type == ScalarType::Float) && (x_scale || a.dtype != DType::kFp64),
+             keel::kUnsupported, call.op(), ": w is ", describe(w.scalar_type()),
+             ", so x and the result must be float32 or narrower. Convert x with .float().");
+  const DType dtype = out_type == ScalarType::Half ? DType::kFp16
+                      : is_narrow                  ? DType::kBf16
+                                                   : DType::kFp32;
+  return run(call, dtype, Ragged::kM, left, right, offs,
+             [&](const GroupedProblem& p) { return ScaledProblem{p, a, b}; });
 }
 
 Tensor grouped_mm(const Tensor& x, const Tensor& w, const Tensor& offs) {
@@ -115,6 +175,9 @@ Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offs) {
 #if defined(KEEL_BACKEND_CPU)
 STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
   m.def("grouped_mm(Tensor x, Tensor w, Tensor offs) -> Tensor");
+  m.def(
+      "grouped_mm_scaled(Tensor x, Tensor w, Tensor offs, Tensor? x_scale, Tensor? w_scale, "
+      "ScalarType out_dtype) -> Tensor");
   m.def("grouped_bmm(Tensor x, Tensor w, Tensor offs) -> Tensor");
   m.def("grouped_outer(Tensor a, Tensor b, Tensor offs) -> Tensor");
 }
@@ -122,6 +185,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
 
 KEEL_LIBRARY_IMPL(torchkeel, m) {
   m.impl("grouped_mm", TORCH_BOX(&grouped_mm));
+  m.impl("grouped_mm_scaled", TORCH_BOX(&grouped_mm_scaled));
   m.impl("grouped_bmm", TORCH_BOX(&grouped_bmm));
   m.impl("grouped_outer", TORCH_BOX(&grouped_outer));
 }

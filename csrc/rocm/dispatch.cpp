@@ -38,6 +38,10 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
   });
 }
 
+void grouped_gemm(const ScaledProblem& p, const Context& context) {
+  gpu::dispatch_scaled(p, context);
+}
+
 void attention(const AttentionProblem& p, const Context& context) {
   gpu::dispatch_attention(p, context, [&](auto family, auto type, auto size) {
     using T = decltype(type);

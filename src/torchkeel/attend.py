@@ -29,6 +29,9 @@ def attention(
     cu_seqlens_k: Tensor | None = None,
     seqused_q: Tensor | None = None,
     seqused_k: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
 ) -> Any:
@@ -55,6 +58,8 @@ def attention(
         cu_seqlens_q, cu_seqlens_k: `[batch + 1]`, where each sequence starts and the last one ends.
         seqused_q, seqused_k: `[batch]`, how many of each sequence's rows count. The others may hold
             anything, and get an output and gradients of 0.
+        q_descale, k_descale, v_descale: for tensors of 8 bits, as in `flash_attn_with_kvcache`.
+            There is then no gradient.
         deterministic: backward gives the same bits each time, whatever this is.
         return_lse: whether to return `(out, lse)`. The log-sum-exp of each query's scores and sink
             is `[batch, heads, queries]` or `[heads, tokens]`, and has a gradient.
@@ -71,6 +76,9 @@ def attention(
         "cu_seqlens_k": cu_seqlens_k,
         "seqused_q": seqused_q,
         "seqused_k": seqused_k,
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
     }
     for name, value in optional.items():
         if value is not None and not isinstance(value, Tensor):
@@ -84,8 +92,11 @@ def attention(
         )
     left, right = (-1, -1) if window is None else _limits(window)
     if sinks is not None and sinks.is_floating_point():
-        sinks = sinks.to(torch.promote_types(q.dtype, torch.float32))
+        sinks = sinks.to(torch.float64 if q.dtype == torch.float64 else torch.float32)
+    more: tuple[Any, ...]
     more = *_mask_arguments(mask, q, cu_seqlens_q), bias, sinks, seqused_q, seqused_k, False, False
+    if q_descale is not None or k_descale is not None or v_descale is not None:
+        more += q_descale, k_descale, v_descale
     scoring = scale, softcap or 0.0, left, 0 if causal else right
     outputs = calls.attend(
         q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more

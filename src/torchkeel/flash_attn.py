@@ -124,6 +124,12 @@ def flash_attn_with_kvcache(
     alibi_slopes: Tensor | None = None,
     num_splits: int = 0,
     return_softmax_lse: bool = False,
+    *,
+    cu_seqlens_q: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Any:
     """Attention over a cache, to which it first adds any new tokens in place. It has no gradient.
 
@@ -144,12 +150,29 @@ def flash_attn_with_kvcache(
         rotary_interleaved: whether pairs are neighbours, or half the rotary size apart.
         num_splits: among how many workers to split each sequence's keys; 0 chooses.
         return_softmax_lse: whether to return `(out, lse)`.
+        cu_seqlens_q: `[batch + 1]`, where each sequence's queries start and the last one's end.
+            With it `q`, `k` and `v` are `[tokens, heads, head size]`, and the log-sum-exp is
+            `[heads, tokens]`. A sequence with no query is idle, whatever its indices hold.
+        q_descale, k_descale, v_descale: for a tensor of 8 bits, what its elements are multiplied
+            by: float32 that broadcasts to `[batch, KV heads]`. Caches may be float8_e4m3fn,
+            float8_e5m2 or int8. New tokens are divided by their scale and saturate, unless they
+            are of the cache's dtype. Queries of FP8 give an output of bfloat16.
+        out: where to write the output, which is then returned.
 
     The other arguments are those of `flash_attn_func`.
     """
     if not (isinstance(q, Tensor) and isinstance(k_cache, Tensor) and isinstance(v_cache, Tensor)):
         calls.check_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
-    if modes.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
+    step: tuple[Tensor | None, ...] = cu_seqlens_q, q_descale, k_descale, v_descale
+    if cu_seqlens_q is None and q_descale is None and k_descale is None and v_descale is None:
+        step = ()
+    if step or out is not None:
+        names = "out", "cu_seqlens_q", "q_descale", "k_descale", "v_descale"
+        given = zip(names, (out, *step), strict=False)
+        calls.check_tensors(**{name: value for name, value in given if value is not None})
+    if modes.autocasts(q) and k_cache.itemsize == 1:
+        q, k, v = modes.autocast_inputs(q, k, v)
+    elif modes.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
         q = q.to(k_cache.dtype)
         k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
     if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
@@ -158,14 +181,14 @@ def flash_attn_with_kvcache(
             raise TypeError(f"attention: cache_seqlens must be a tensor or an int, found {found}.")
         if q.is_nested:
             kernels.check_plain("attention", q)
-        cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int64)
+        batch = q.shape[:1] if cu_seqlens_q is None else (max(cu_seqlens_q.numel() - 1, 0),)
+        cache_seqlens = q.new_full(batch, cache_seqlens, dtype=torch.int64)
     layout = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     adds = k is not None or v is not None or rotary_cos is not None or rotary_sin is not None
-    new = (k, v, rotary_cos, rotary_sin, rotary_interleaved) if adds else None
-    outputs = calls.with_cache(
-        q, k_cache, v_cache, (*layout, alibi_slopes, *scoring, num_splits), new
-    )
+    new = (k, v, rotary_cos, rotary_sin, rotary_interleaved) if adds else ()
+    rest = *layout, alibi_slopes, *scoring, num_splits, *new, *step
+    outputs = calls.with_cache(q, k_cache, v_cache, out, rest, adds)
     return outputs if return_softmax_lse else outputs[0]
 
 

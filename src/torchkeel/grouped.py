@@ -10,7 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._ops.grouped.operators import BMM, MM, OUTER
+from ._core import modes
+from ._ops.grouped.operators import BMM, MM, OUTER, SCALED
+
+_BYTES = torch.float8_e4m3fn, torch.float8_e5m2, torch.int8
 
 
 def grouped_mm(
@@ -20,6 +23,8 @@ def grouped_mm(
     offs: Tensor | None = None,
     bias: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    x_scale: Tensor | None = None,
+    w_scale: Tensor | None = None,
 ) -> Tensor:
     """Multiplies each group's rows by that group's matrix, as a mixture-of-experts layer does.
 
@@ -36,20 +41,30 @@ def grouped_mm(
         bias: `[groups, n]`, which is added to each row of a group's result. For the third form it
             is `[columns]`.
         out_dtype: by default that of `x`. A wider one also widens the operands, and takes longer.
+        w_scale: in the first form `w` may be float8_e4m3fn, float8_e5m2 or int8. This is what its
+            elements are multiplied by, in float32: `[groups]`, `[groups, n]`, or one for each
+            block of 128 by 128, `[groups, k / 128, n / 128]` rounded up. Only `x` and `bias` then
+            have a gradient.
+        x_scale: likewise where `x` has 8 bits too: `[rows]`, or `[rows, k / 128]` rounded up. The
+            result is then bfloat16 by default.
 
     Raises:
         RuntimeError: shapes, dtypes or devices disagree, or offsets on the CPU are out of order.
         UnsupportedError: this build has no kernel for the device or the dtype.
     """
-    if bias is None and out_dtype is None and offs is not None and not _is_stack(x):
+    has_bytes = w_scale is not None or x_scale is not None or getattr(w, "dtype", None) in _BYTES
+    if bias is None and out_dtype is None and offs is not None and not (has_bytes or _is_stack(x)):
         return MM.product(x, w, offs)
     if out_dtype is not None and not out_dtype.is_floating_point:
         raise RuntimeError(
             f"grouped_mm: out_dtype must be a floating-point type, found {out_dtype}."
         )
-    if out_dtype is not None and x.dtype == w.dtype:
-        x, w = (operand.to(torch.promote_types(x.dtype, out_dtype)) for operand in (x, w))
-    out = _product(x, w, offs)
+    if has_bytes:
+        out = _scaled_product(x, w, offs, x_scale, w_scale, out_dtype)
+    else:
+        if out_dtype is not None and x.dtype == w.dtype:
+            x, w = (operand.to(torch.promote_types(x.dtype, out_dtype)) for operand in (x, w))
+        out = _product(x, w, offs)
     if bias is not None:
         out = out + _bias_of_rows(bias, out, offs, _is_stack(x)).to(out.dtype)
     return out if out_dtype is None else out.to(out_dtype)
@@ -70,6 +85,27 @@ def _product(x: Tensor, w: Tensor, offs: Tensor | None) -> Tensor:
     groups, rows, _ = x.shape
     ends = torch.arange(1, groups + 1, device=x.device) * rows
     return MM.product(x.flatten(0, 1), w, ends).view(groups, rows, w.shape[2])
+
+
+def _scaled_product(
+    x: Tensor,
+    w: Tensor,
+    offs: Tensor | None,
+    x_scale: Tensor | None,
+    w_scale: Tensor | None,
+    out_dtype: torch.dtype | None,
+) -> Tensor:
+    given = {"x": x, "w": w, "offs": offs, "x_scale": x_scale, "w_scale": w_scale}
+    for name, value in given.items():
+        if not isinstance(value, Tensor) and not (value is None and name.endswith("scale")):
+            raise TypeError(f"grouped_mm: {name} must be a tensor, found {type(value).__name__}.")
+    (x,) = modes.autocast_inputs(x)
+    dtype = x.dtype
+    if x.itemsize == 1:
+        dtype = torch.float16 if out_dtype == torch.float16 else torch.bfloat16
+    if out_dtype is not None and out_dtype.itemsize > 1 and out_dtype != dtype:
+        dtype = torch.float32
+    return SCALED(x, w, offs, x_scale, w_scale, dtype)
 
 
 def _bias_of_rows(bias: Tensor, out: Tensor, offs: Tensor | None, cuts_columns: bool) -> Tensor:

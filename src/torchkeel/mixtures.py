@@ -41,6 +41,9 @@ def experts(
     activation: Callable[[Tensor], Tensor],
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    up_scale: Tensor | None = None,
+    down_scale: Tensor | None = None,
 ) -> Tensor:
     """For each token, the weighted sum of `activation(x @ up[e]) @ down[e]` over its experts `e`.
 
@@ -51,9 +54,11 @@ def experts(
         down: `[experts, hidden, width]`, likewise.
         activation: maps `[rows, n]` to `[rows, hidden]`, each row by itself.
         up_bias, down_bias: `[experts, n]` and `[experts, width]`.
+        x_scale, up_scale, down_scale: for those of 8 bits, as `grouped_mm` takes them.
 
     Returns:
-        `[tokens, width]`. Every floating-point argument has a gradient.
+        `[tokens, width]`, of the dtype of `x`, or bfloat16 if that has 8 bits. Every
+        floating-point argument has a gradient, but for those of 8 bits and their scales.
     """
     if x.dim() != 2 or index.dim() != 2 or len(index) != len(x) or weights.shape != index.shape:
         raise RuntimeError(
@@ -65,9 +70,24 @@ def experts(
             f"experts: up and down must each hold a matrix for every expert; found "
             f"{list(up.shape)} and {list(down.shape)}."
         )
+    for name, matrices, scale in ("up", up, up_scale), ("down", down, down_scale):
+        if (matrices.itemsize == 1) != (scale is not None):
+            raise RuntimeError(
+                f"experts: {name} is {matrices.dtype}, so {name}_scale must be "
+                f"{'given' if scale is None else 'left out'}. It is for weights of 8 bits."
+            )
     order, offs = group_by(index, len(up))
-    rows = activation(grouped_mm(spread(x, order, index), up, offs=offs, bias=up_bias))
-    return combine(grouped_mm(rows, down, offs=offs, bias=down_bias), order, weights).to(x.dtype)
+    if x_scale is not None and x_scale.shape[:1] == x.shape[:1]:
+        x_scale = spread(x_scale, order, index)
+    elif x_scale is not None and x_scale.shape[:1] not in ((), (1,)):
+        raise RuntimeError(
+            f"experts: x_scale has shape {list(x_scale.shape)}, but must have a row for each of "
+            f"the {len(x)} tokens."
+        )
+    rows = spread(x, order, index)
+    rows = grouped_mm(rows, up, offs=offs, bias=up_bias, x_scale=x_scale, w_scale=up_scale)
+    rows = grouped_mm(activation(rows), down, offs=offs, bias=down_bias, w_scale=down_scale)
+    return combine(rows, order, weights).to(torch.bfloat16 if x.itemsize == 1 else x.dtype)
 
 
 def spread(x: Tensor, order: Tensor, index: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ Arguments that only tune that library's kernels are accepted, and change nothing
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import torchkeel
@@ -19,6 +20,15 @@ def _refuse(**given: object) -> None:
                 f"torchkeel's flash_attn_interface has no {name}. Leave it out, or install "
                 "FlashAttention-3, which then takes this one's place."
             )
+
+
+def _descales(q: Tensor, k: Tensor, *given: Tensor | None) -> dict[str, Any]:
+    """FlashAttention-3 takes a missing scale as 1, and ignores that of a wider tensor."""
+    return {
+        f"{name}_descale": tensor.new_ones((), dtype=torch.float32) if scale is None else scale
+        for name, tensor, scale in zip("qkv", (q, k, k), given, strict=True)
+        if getattr(tensor, "itemsize", None) == 1
+    }
 
 
 def flash_attn_varlen_func(
@@ -47,7 +57,6 @@ def flash_attn_varlen_func(
     return_attn_probs: bool = False,
 ) -> Any:
     _refuse(qv=qv, attention_chunk=attention_chunk)
-    _refuse(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
     return torchkeel.attention(
         q,
         k,
@@ -62,6 +71,7 @@ def flash_attn_varlen_func(
         seqused_k=seqused_k,
         deterministic=deterministic,
         return_lse=return_attn_probs,
+        **_descales(q, k, q_descale, k_descale, v_descale),
     )
 
 
@@ -145,8 +155,11 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
 ) -> Any:
     _refuse(qv=qv, attention_chunk=attention_chunk, rotary_seqlens=rotary_seqlens)
-    _refuse(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
-    _refuse(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k_new=cu_seqlens_k_new)
+    if k is not None and cu_seqlens_k_new is not cu_seqlens_q:
+        raise torchkeel.UnsupportedError(
+            "torchkeel's flash_attn_interface adds one key for each query. Pass the tensor "
+            "cu_seqlens_q as cu_seqlens_k_new too."
+        )
     return flash_attn.flash_attn_with_kvcache(
         q,
         k_cache,
@@ -167,6 +180,8 @@ def flash_attn_with_kvcache(
         None,
         num_splits,
         return_softmax_lse,
+        cu_seqlens_q=cu_seqlens_q,
+        **_descales(q, k_cache, q_descale, k_descale, v_descale),
     )
 
 

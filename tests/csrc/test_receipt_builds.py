@@ -23,8 +23,9 @@ def build(folder, receipt):
     return built
 
 
-def test_a_build_without_masks_names_the_argument_that_needs_them(tmp_path):
-    (tmp_path / "plain.toml").write_text('families = ["attention_forward"]\ndtypes = ["fp32"]')
+def test_a_build_without_masks_or_eight_bits_names_what_needs_them(tmp_path):
+    receipt = 'families = ["attention_forward", "grouped_gemm"]\ndtypes = ["fp32"]'
+    (tmp_path / "plain.toml").write_text(receipt)
     assert b"BiasTask" not in build(tmp_path, tmp_path / "plain.toml").read_bytes()
     code = """
         import torch, torchkeel
@@ -36,9 +37,20 @@ def test_a_build_without_masks_names_the_argument_that_needs_them(tmp_path):
                 torchkeel.attention(q, q, q, **given)
             except torchkeel.UnsupportedError as error:
                 print(error)
+        narrow = q.to(torch.int8)
+        for call in (
+            lambda: torchkeel.attention(q, narrow, narrow, k_descale=one, v_descale=one),
+            lambda: torchkeel.grouped_mm(q[0, 0], narrow[0, :1].mT, offs=one.int(), w_scale=one),
+        ):
+            try:
+                call()
+            except torchkeel.UnsupportedError as error:
+                print(error)
     """
-    works, *refusals = output_of(code, path=[tmp_path]).splitlines()
+    works, *refusals, of_cache, of_weights = output_of(code, path=[tmp_path]).splitlines()
     assert works == "True"
+    for refusal in of_cache, of_weights:
+        assert re.search("the kernel family eight_bits.*the receipt '", refusal)
     for name, refusal in zip(("mask", "bias", "sinks"), refusals, strict=True):
         assert re.search(f"{name} needs the kernel family attention_masks.*the receipt '", refusal)
 

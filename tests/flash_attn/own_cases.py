@@ -122,6 +122,24 @@ def test_flash_attention_3():
         third.flash_attn_func(q, k, v, attention_chunk=2)
 
 
+def test_flash_attention_3_with_fp8_and_a_mixed_step():
+    shapes = (2, 6, 4, 8), (2, 6, 2, 8), (2, 6, 2, 8)
+    q, k, v = (t.detach().to(torch.float8_e4m3fn) for t in random(*shapes, dtype=torch.float32))
+    two = torch.full((2, 2), 2.0)
+    expected = flash_attn_func(q.bfloat16(), k.bfloat16() * 2, v.bfloat16())
+    assert_close(third.flash_attn_func(q, k, v, k_descale=two), expected)
+    wide = q.bfloat16(), k.bfloat16() * 2, v.bfloat16()
+    assert torch.equal(third.flash_attn_func(*wide, k_descale=two), expected)
+
+    rows = torch.tensor([0, 6, 12])
+    step = torch.zeros_like(k), torch.zeros_like(v), k.flatten(0, 1), v.flatten(0, 1)
+    options = {"cache_seqlens": 0, "cu_seqlens_q": rows, "k_descale": two}
+    found = third.flash_attn_with_kvcache(q.flatten(0, 1), *step, cu_seqlens_k_new=rows, **options)
+    assert_close(found, expected.flatten(0, 1))
+    with pytest.raises(torchkeel.UnsupportedError, match="one key for each query"):
+        third.flash_attn_with_kvcache(q.flatten(0, 1), *step, **options)
+
+
 def test_what_it_lacks_is_named():
     with pytest.raises(ImportError, match=r"flash_attn\.modules"):
         import flash_attn.modules.mha  # noqa: F401

@@ -19,7 +19,7 @@ def test_the_examples_of_masks():
     assert names["sinks"].grad.all()
 
 
-@pytest.mark.parametrize("page", ["existing", "grouped"])
+@pytest.mark.parametrize("page", ["existing", "grouped", "serving"])
 def test_other_examples(page):
     names = {}
     for example in re.findall(

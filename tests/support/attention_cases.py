@@ -111,6 +111,23 @@ def over_cache(q, k, v, ends, begins=None, **options):
     return expect(batch, q, k, v)
 
 
+def rotate(x, cos, sin, positions, interleaved):
+    """As complex numbers. `x` is `[tokens, heads, head size]`."""
+    pairs = cos.shape[1]
+    real, imaginary = (
+        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
+        if interleaved
+        else (slice(pairs), slice(pairs, 2 * pairs))
+    )
+    y = x.to(torch.float64, copy=True)
+    turned = (
+        torch.complex(y[..., real], y[..., imaginary])
+        * torch.complex(cos.double(), sin.double())[positions, None]
+    )
+    y[..., real], y[..., imaginary] = turned.real, turned.imag
+    return y.to(x.dtype)
+
+
 def starts(lengths, device, first=0, dtype=torch.int32):
     return torch.tensor([*itertools.accumulate(lengths, initial=first)], dtype=dtype, device=device)
 

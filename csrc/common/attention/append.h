@@ -6,7 +6,8 @@
 namespace torchkeel {
 
 struct AppendProblem {
-  Heads k, v;  // [batch, appended, kv_heads, head size]
+  Heads k, v;       // [items, appended, kv_heads, head size], of the problem's dtype
+  bool are_values;  // and not what an 8-bit cache stores, so that they are divided by its scales
   // The strides of the caches' last dimension, in elements.
   int64_t k_cache_step, v_cache_step;
 
@@ -19,6 +20,38 @@ struct AppendProblem {
   // Without a mask, the order of the queries means nothing, and all stand at the first new token.
   bool queries_advance;
   Heads rotated_q;
+
+  // Token `i` of a sequence, whose index is -1 if it has none. `row` is its place in q, k and v.
+  struct Token {
+    int index, i;
+    Slot row;
+
+    TK_INLINE char* in(const Heads& tensor, int head) const {
+      return tensor.at(row.item, row.row, head);
+    }
+  };
+
+  // The rows of one item that have a key to add or a query to rotate.
+  TK_INLINE int rows(const AttentionProblem& p) const {
+    return greater(p.appended, pairs > 0 ? p.q_rows : 0);
+  }
+
+  TK_INLINE int64_t tokens(const AttentionProblem& p) const {
+    return int64_t{p.q_starts ? 1 : p.batch} * rows(p);
+  }
+
+  TK_INLINE Token token(const AttentionProblem& p, int64_t number) const {
+    const Slot row{int(number / rows(p)), int(number % rows(p))};
+    if (!p.q_starts) return {row.item, row.row, row};
+    auto first = [&](int part) TK_INLINE_LAMBDA { return p.first_row(p.q_starts, p.q_rows, part); };
+    const int part = last_up_to(row.row, p.parts(), first);
+    return {part > p.batch ? -1 : part - 1, row.row - first(part), row};
+  }
+
+  // What a value is divided by on its way into an 8-bit cache.
+  TK_INLINE float divisor(const Descale& descale, int index, int kv_head) const {
+    return are_values ? descale.at(index, kv_head) : 1;
+  }
 
   // Element d < 2 * pairs becomes x[d] * cos[pair] + sign * x[partner] * sin[pair].
   struct Rotation {

@@ -11,15 +11,17 @@ namespace torchkeel {
 TK_INLINE Span rows_in_use(const AttentionProblem& p, const Sequence& s) {
   const int end = s.k.begin + s.k.length;
   const int first_seen = s.q.length > 0 ? s.k.begin + p.keys_seen(s).first(0) : end;
-  return {clamped(end - p.appended, 0, first_seen), end};
+  return {clamped(end - p.added(s.q.length), 0, first_seen), end};
 }
 
 // Whether the sequence's length, padding or row of the cache is out of range.
 TK_INLINE bool has_bad_bounds(const AttentionProblem& p, const Sequence& s) {
-  if (p.q_starts) return uint64_t(p.k_starts[s.index + 1]) - p.k_starts[s.index] > p.k_rows + 0u;
-  if (p.cache_ends && (p.cache_ends[s.index] < 0 || p.cache_ends[s.index] > p.most_end))
+  if (p.k_starts) return uint64_t(p.k_starts[s.index + 1]) - p.k_starts[s.index] > p.k_rows + 0u;
+  if (p.q_starts && s.q.length == 0) return false;
+  const int added = p.added(s.q.length);
+  if (p.cache_ends && (p.cache_ends[s.index] < 0 || p.cache_ends[s.index] > p.most_end - added))
     return true;
-  const int64_t end = p.cache_ends ? p.cache_ends[s.index] + p.appended : p.k_rows;
+  const int64_t end = p.cache_ends ? p.cache_ends[s.index] + added : p.k_rows;
   if (p.cache_begins && (p.cache_begins[s.index] < 0 || p.cache_begins[s.index] > end)) return true;
   return p.item_of(s.index) != s.k.item && rows_in_use(p, s).size() > 0;
 }
@@ -53,7 +55,8 @@ TK_INLINE bool is_bad_start(const AttentionProblem& p, int i) {
   auto is_bad = [&](const Indices& starts, int64_t most) TK_INLINE_LAMBDA {
     return starts[i] < (i > 0 ? starts[i - 1] : 0) || starts[i] > most;
   };
-  return is_bad(p.q_starts, p.q_rows) || is_bad(p.k_starts, p.pages ? INT64_MAX : p.k_rows);
+  return is_bad(p.q_starts, p.q_rows) ||
+         (p.k_starts && is_bad(p.k_starts, p.pages ? INT64_MAX : p.k_rows));
 }
 
 }  // namespace torchkeel

@@ -22,6 +22,8 @@ enum : Features {
   kMask = 1 << 20,          // see masks.h
   kSinks = 1 << 21,
   kUnusedRows = 1 << 22,  // a sequence may end before its rows do
+  kBytes = 1 << 23,       // keys and values have 8 bits, and scales
+  kMixedStep = 1 << 24,   // queries lie end to end, and keys in a cache
 };
 }  // namespace feature
 

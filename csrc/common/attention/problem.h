@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/attention/scores.h"
+#include "common/bytes.h"
 #include "common/indices.h"
 
 namespace torchkeel {
@@ -31,6 +32,16 @@ struct Heads {
   }
 };
 
+// What an 8-bit tensor's elements are multiplied by, for each sequence and KV head. 1 if absent.
+struct Descale {
+  const float* data;
+  int64_t item, head;
+
+  TK_INLINE float at(int index, int kv_head) const {
+    return data != nullptr && index >= 0 ? data[index * item + kv_head * head] : 1;
+  }
+};
+
 // Where a key and its value lie in their tensors.
 struct Slot {
   int item, row;
@@ -51,8 +62,8 @@ struct AttentionProblem {
 
   Indices q_starts, k_starts;                     // sequences end to end
   Indices cache_ends, cache_begins, cache_items;  // a cache
-  int appended;                                   // rows that this call has added to `cache_ends`
-  int most_end;                                   // the largest valid entry of `cache_ends`
+  int appended;                                   // the rows of one item of the new keys
+  int most_end;                                   // how far a sequence may reach with its new keys
   Indices pages;                                  // [k_items, k_rows / page_size]
   int64_t pages_row;
   int page_size, page_count;
@@ -63,6 +74,20 @@ struct AttentionProblem {
   Mask mask;
   int left, right;  // the window; kMostRows where it hides nothing
   int splits;       // 0 leaves the choice to the backend
+
+  ByteType bytes;  // of k and v, unless they are of `dtype`
+  Descale q_descale, k_descale, v_descale;
+
+  TK_INLINE bool has_bytes() const { return bytes != ByteType::kNone; }
+  TK_INLINE int stored_size() const { return has_bytes() ? 1 : size_of(dtype); }
+
+  // What to multiply the product of a query and a key by, as they are stored.
+  TK_INLINE float product_descale(int index, int kv_head) const {
+    return q_descale.at(index, kv_head) * k_descale.at(index, kv_head);
+  }
+
+  // How many rows this call adds to the cache of a sequence that has so many queries.
+  TK_INLINE int added(int queries) const { return q_starts ? lesser(appended, queries) : appended; }
 
   TK_INLINE int group() const { return heads / kv_heads; }
   // Each side has two tensors: q and the output's gradient, or k and v.
@@ -98,9 +123,12 @@ struct AttentionProblem {
 
   // With the rows that don't count.
   TK_INLINE Sequence stored(int part) const {
-    if (!q_starts) return {part, {part, 0, q_rows}, cached(part)};
-    const int index = part > batch ? -1 : part - 1;
-    const Extent queries = between(q_starts, q_rows, part);
+    const int index = !q_starts ? part : part > batch ? -1 : part - 1;
+    const Extent queries = q_starts ? between(q_starts, q_rows, part) : Extent{part, 0, q_rows};
+    if (!k_starts) {
+      const bool is_idle = q_starts && (index < 0 || queries.length == 0);
+      return {index, queries, is_idle ? Extent{} : cached(index, added(queries.length))};
+    }
     if (!pages) return {index, queries, between(k_starts, k_rows, part)};
     if (index < 0) return {index, queries, {}};
     const auto length = int64_t(uint64_t(k_starts[part]) - uint64_t(k_starts[index]));
@@ -149,14 +177,13 @@ struct AttentionProblem {
     return {0, begin, greater(first_row(starts, rows, part + 1) - begin, 0)};
   }
 
-  TK_INLINE Extent cached(int index) const {
-    const int end =
-        cache_ends ? clamped(cache_ends[index], 0, k_rows - appended) + appended : k_rows;
+  TK_INLINE Extent cached(int index, int added) const {
+    const int end = cache_ends ? clamped(cache_ends[index], 0, k_rows - added) + added : k_rows;
     const int begin = cache_begins ? clamped(cache_begins[index], 0, end) : 0;
     const int64_t listed = item_of(index);
     const int item = cache_items ? clamped(listed, 0, k_items - 1) : index;
     // An idle sequence has no tokens, and -1 for its row or first page. It takes no new ones.
-    if (appended > 0 && end == appended && (listed == -1 || (pages && page_of(item, 0) == -1))) {
+    if (added > 0 && end == added && (listed == -1 || (pages && page_of(item, 0) == -1))) {
       return {item, 0, 0};
     }
     return {item, begin, end - begin};
@@ -180,6 +207,8 @@ inline Features features_of(const AttentionProblem& p, const Heads& like_out) {
   if (p.mask) found |= feature::kMask;
   if (p.scores.sinks) found |= feature::kSinks;
   if (p.q_used || p.k_used) found |= feature::kUnusedRows;
+  if (p.has_bytes()) found |= feature::kBytes;
+  if (p.q_starts && !p.k_starts) found |= feature::kMixedStep;
   return found;
 }
 

@@ -28,7 +28,7 @@ class Tiling {
     count_ = tiles * heads_ * splits;
     const double streamed = 1.0 * (p.head_size + p.value_size) * size_of(p.dtype) *
                             (owns_keys_ ? p.q_rows : p.k_rows) /
-                            (p.q_starts && !p.pages ? greater(p.batch, 1) : 1);
+                            (p.k_starts && !p.pages ? greater(p.batch, 1) : 1);
     const double sharing = owns_keys_ ? 1.0 / p.group() : 1.0 * p.group() / fold;
     section_ = clamped(kSectionBytes / (streamed + 1) * sharing, 1.0, 1.0 * greater(heads_, 1));
   }
@@ -123,12 +123,8 @@ class Tiling {
   static constexpr double kSectionBytes = 16 << 20;
 
   TK_INLINE int part_of(const AttentionProblem& p, int tile) const {
-    int low = 0, high = p.parts();
-    while (high - low > 1) {
-      const int middle = low + (high - low) / 2;
-      (first_tile(p, middle) <= tile ? low : high) = middle;
-    }
-    return low;
+    return last_up_to(tile, p.parts(),
+                      [&](int part) TK_INLINE_LAMBDA { return first_tile(p, part); });
   }
 
   bool owns_keys_;
@@ -143,7 +139,7 @@ TK_HOST_INLINE double mean_queries(const AttentionProblem& p) {
 
 // The most keys that a query of an average sequence can see. A cache may hold fewer.
 TK_HOST_INLINE double mean_keys(const AttentionProblem& p) {
-  const double stored = double(p.k_rows) / (p.q_starts && !p.pages ? greater(p.batch, 1) : 1);
+  const double stored = double(p.k_rows) / (p.k_starts && !p.pages ? greater(p.batch, 1) : 1);
   return lesser(stored, p.left + mean_queries(p));
 }
 

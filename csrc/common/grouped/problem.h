@@ -6,39 +6,44 @@
 
 namespace torchkeel {
 
-// One matrix product. Strides count elements. Each operand has stride 1 in one of its dimensions.
-struct Gemm {
-  struct Matrix {
-    void* data;
-    int64_t row, col;
+// Strides count elements.
+struct Matrix {
+  void* data;
+  int64_t row, col;
 
-    TK_INLINE Matrix transposed() const { return {data, col, row}; }
+  TK_INLINE Matrix transposed() const { return {data, col, row}; }
 
-    TK_INLINE Matrix from(int64_t i, int64_t j, int element_size) const {
-      return {static_cast<char*>(data) + (i * row + j * col) * element_size, row, col};
-    }
-  };
+  TK_INLINE Matrix from(int64_t i, int64_t j, int element_size) const {
+    return {static_cast<char*>(data) + (i * row + j * col) * element_size, row, col};
+  }
+};
 
-  Matrix a, b, c;
+// One matrix product. Each operand has stride 1 in one of its dimensions.
+template <class Input>
+struct GemmOf {
+  Input a, b;
+  Matrix c;
   int64_t m, n, k;
 
   // The same result, computed as C' = B' A'.
-  TK_INLINE Gemm transposed() const {
+  TK_INLINE GemmOf transposed() const {
     return {b.transposed(), a.transposed(), c.transposed(), n, m, k};
   }
 
   // The part that gives at most `rows` by `cols` of C, from (i, j) on.
-  TK_INLINE Gemm tile(int64_t i, int64_t j, int64_t rows, int64_t cols, int element_size) const {
+  TK_INLINE GemmOf tile(int64_t i, int64_t j, int64_t rows, int64_t cols, int element_size) const {
     return {a.from(i, 0, element_size), b.from(0, j, element_size), c.from(i, j, element_size),
             lesser(rows, m - i),        lesser(cols, n - j),        k};
   }
 
   // The part of the sum that has at most `count` terms, from `first` on.
-  TK_INLINE Gemm terms(int64_t first, int64_t count, int element_size) const {
+  TK_INLINE GemmOf terms(int64_t first, int64_t count, int element_size) const {
     return {a.from(0, first, element_size), b.from(first, 0, element_size), c, m, n,
             lesser(count, k - first)};
   }
 };
+
+using Gemm = GemmOf<Matrix>;
 
 struct GroupedProblem {
   enum class Ragged {
@@ -50,7 +55,7 @@ struct GroupedProblem {
     void* data;
     int64_t group, batch, row, col;
 
-    TK_INLINE Gemm::Matrix at(int64_t g, int64_t item, int element_size) const {
+    TK_INLINE Matrix at(int64_t g, int64_t item, int element_size) const {
       return {static_cast<char*>(data) + (g * group + item * batch) * element_size, row, col};
     }
   };

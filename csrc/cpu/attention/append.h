@@ -13,22 +13,25 @@ class Appender {
  public:
   Appender(const AttentionProblem& p, const AppendProblem& a) : p_(p), a_(a) {}
 
-  void run(int index, int i) {
+  void run(const AppendProblem::Token& token) {
+    const int index = token.index, i = token.i;
+    if (index < 0) return;
     if (i < p_.appended) {
       const Slot slot = a_.destination(p_, index, i);
       if (a_.pairs > 0) load_angles(a_.angles(p_, index, i));
       for (int head = 0; head < p_.kv_heads && slot.item >= 0; ++head) {
-        const char* key = a_.k.at(index, i, head);
-        if (a_.pairs > 0) key = rotate(rotated_, key);
-        scatter(p_.k.at(slot.item, slot.row, head), a_.k_cache_step, key, p_.head_size);
-        scatter(p_.v.at(slot.item, slot.row, head), a_.v_cache_step, a_.v.at(index, i, head),
-                p_.value_size);
+        write(p_.k.at(slot.item, slot.row, head), a_.k_cache_step, token.in(a_.k, head),
+              p_.head_size, a_.pairs > 0, a_.divisor(p_.k_descale, index, head));
+        write(p_.v.at(slot.item, slot.row, head), a_.v_cache_step, token.in(a_.v, head),
+              p_.value_size, false, a_.divisor(p_.v_descale, index, head));
       }
     }
     if (a_.pairs == 0 || i >= p_.q_rows) return;
     load_angles(a_.query_angles(p_, index, i));
-    for (int head = 0; head < p_.heads; ++head)
-      rotate(a_.rotated_q.at(index, i, head), p_.q.at(index, i, head));
+    for (int head = 0; head < p_.heads; ++head) {
+      rotate(token.in(p_.q, head));
+      Io::store(token.in(a_.rotated_q, head), p_.dtype, values_, p_.head_size);
+    }
   }
 
  private:
@@ -45,19 +48,26 @@ class Appender {
     for (int i = 0; i < a_.pairs; ++i) to[i] = narrow[i];
   }
 
-  char* rotate(char* to, const char* from) const {
-    Real x[kMostHeadSize], y[kMostHeadSize];
+  // Into `values_`.
+  void rotate(const char* from) {
+    Real x[kMostHeadSize];
     Io::load(x, p_.dtype, from, p_.head_size);
-    std::memcpy(y, x, p_.head_size * sizeof(Real));
+    std::memcpy(values_, x, p_.head_size * sizeof(Real));
     for (int d = 0; d < 2 * a_.pairs; ++d) {
       const AppendProblem::Rotation r = a_.rotation(d);
-      y[d] = x[d] * cos_[r.pair] + r.sign * x[r.partner] * sin_[r.pair];
+      values_[d] = x[d] * cos_[r.pair] + r.sign * x[r.partner] * sin_[r.pair];
     }
-    Io::store(to, p_.dtype, y, p_.head_size);
-    return to;
   }
 
-  void scatter(char* to, int64_t step, const char* from, int width) const {
+  // Writes a row of a cache, whose elements are `step` apart.
+  void write(char* to, int64_t step, const char* from, int width, bool rotates, float divisor) {
+    if (rotates) rotate(from);
+    if (p_.has_bytes()) {
+      if (!rotates) Io::load(values_, p_.dtype, from, width);
+      for (int d = 0; d < width; ++d) to[d * step] = quantised(p_.bytes, values_[d], divisor);
+      return;
+    }
+    if (rotates) Io::store(rotated_, p_.dtype, values_, width), from = rotated_;
     const int size = size_of(p_.dtype), run = step == 1 ? width : 1;
     for (int d = 0; d < width; d += run)
       std::memmove(to + d * step * size, from + d * size, run * size);
@@ -65,17 +75,14 @@ class Appender {
 
   const AttentionProblem& p_;
   const AppendProblem& a_;
-  Real cos_[kMostHeadSize / 2], sin_[kMostHeadSize / 2];
+  Real cos_[kMostHeadSize / 2], sin_[kMostHeadSize / 2], values_[kMostHeadSize];
   alignas(Real) char rotated_[kMostHeadSize * sizeof(Real)];
 };
 
 template <class Isa, class Real>
 void attention_append(const AttentionProblem& p, const AppendProblem& a, const Context& context) {
-  const int tokens = greater(p.appended, a.pairs > 0 ? p.q_rows : 0);
-  const int64_t count = int64_t{p.batch} * tokens;
-  for_each_task(context, count / 16, count, 0, [&](int64_t task, char*) {
-    Appender<Isa, Real>(p, a).run(task / tokens, task % tokens);
-  });
+  for_each_task(context, a.tokens(p) / 16, a.tokens(p), 0,
+                [&](int64_t task, char*) { Appender<Isa, Real>(p, a).run(a.token(p, task)); });
 }
 
 }  // namespace torchkeel::cpu

@@ -17,7 +17,7 @@
 
 namespace torchkeel::cpu {
 
-template <class Isa, class Real>
+template <class Isa, class Real, bool kBytes>
 class DecodeTask {
   using Io = Rows<Isa, Real>;
   using S = Simd<Isa, Real>;
@@ -48,7 +48,12 @@ class DecodeTask {
 
   // The tiling folds all heads into one token's rows.
   void run(const Work& w) const {
-    Io::typed(p_.dtype, [&](auto type) { run_as<decltype(type)>(w, w.row / p_.heads); });
+    auto run = [&](auto type) { run_as<decltype(type)>(w, w.row / p_.heads); };
+    if constexpr (kBytes) {
+      with_byte_type(p_.bytes, run);
+    } else {
+      Io::typed(p_.dtype, run);
+    }
   }
 
  private:
@@ -68,16 +73,28 @@ class DecodeTask {
     }
   };
 
+  // T is the type of the keys and values.
   template <class T>
-  void run_as(const Work& w, int query) const {
-    for (int head = 0; head < p_.heads; ++head) {
-      const T* from = reinterpret_cast<const T*>(row_at(p_.q, w.s.q, query, head));
+  void load_query(const Work& w, int query, int head) const {
+    Real* const to = queries_ + head * stride_;
+    const char* const row = row_at(p_.q, w.s.q, query, head);
+    if constexpr (kBytes) {
+      Io::load(to, p_.dtype, row, p_.head_size);
+      const Real descale = p_.product_descale(w.s.index, head / p_.group());
+      for (int d = 0; d < p_.head_size; ++d) to[d] *= descale;
+    } else {
+      const T* from = reinterpret_cast<const T*>(row);
       for (int d = 0; d < p_.head_size; d += kLanes) {
-        S::store(queries_ + head * stride_ + d,
-                 d < paired(p_.head_size) ? load_half(from + d / kPair * kPair, d % kPair != 0)
-                                          : S::load(from + d, p_.head_size - d));
+        S::store(to + d, d < paired(p_.head_size)
+                             ? load_half(from + d / kPair * kPair, d % kPair != 0)
+                             : S::load(from + d, p_.head_size - d));
       }
     }
+  }
+
+  template <class T>
+  void run_as(const Work& w, int query) const {
+    for (int head = 0; head < p_.heads; ++head) load_query<T>(w, query, head);
     const bool settles = w.end - w.begin > kSettleAfter;
     clear(sums_);
     if (settles) clear(settled_);
@@ -129,14 +146,15 @@ class DecodeTask {
     }
 
     if (settles) settle();
-    for_each_tile([&](auto heads, int head, int) {
+    for_each_tile([&](auto heads, int head, int kv_head) {
       const Softmax& softmax = softmax_[head];
+      const Real gain = p_.v_descale.at(w.s.index, kv_head);
       for (int h = 0; h < heads; ++h) {
         Real sum = 0;
         for (int i = h; i < kLanes; i += heads) sum += softmax.settled_sums[i] + softmax.sums[i];
         const int64_t index = w.split * p_.lse_count() + p_.lse_index(w.s, query, head + h);
         write<T>(partials_.out + index * p_.value_size,
-                 (settles ? settled_ : sums_) + (head + h) * stride_, sum == 0 ? 0 : 1 / sum);
+                 (settles ? settled_ : sums_) + (head + h) * stride_, sum == 0 ? 0 : gain / sum);
         partials_.softmax[index] = {softmax.peaks[h], std::log2(sum)};
       }
     });
@@ -372,9 +390,9 @@ class DecodeTask {
   Real* const scores_;
 };
 
-template <class Isa, class Real>
+template <class Isa, class Real, bool kBytes = false>
 void attention_decode(const AttentionProblem& p, const Context& context) {
-  using Task = DecodeTask<Isa, Real>;
+  using Task = DecodeTask<Isa, Real, kBytes>;
   const int64_t rows = p.lse_count();
   const int splits = choose_splits(p, rows / p.heads, context.threads, 4 * Task::kStep);
   const Scratch memory(Partials<Real>::count(p, splits) * sizeof(Real));

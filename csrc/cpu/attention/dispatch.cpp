@@ -9,7 +9,7 @@ namespace torchkeel::cpu {
 
 template <class Isa, class Real, Family>
 void attention_forward(const AttentionProblem&, const Context&);
-template <class Isa, class Real>
+template <class Isa, class Real, bool kBytes>
 void attention_decode(const AttentionProblem&, const Context&);
 template <class Isa, class Real>
 void attention_append(const AttentionProblem&, const AppendProblem&, const Context&);
@@ -55,6 +55,14 @@ void with_kernel(DType dtype, Path path, F&& f) {
   }
 }
 
+template <class Isa, class Real>
+void decode(const AttentionProblem& p, const Context& context) {
+  if constexpr (keel::receipt::has_family(kBytesFamily) && std::is_same_v<Real, float>) {
+    if (p.has_bytes()) return attention_decode<Isa, Real, true>(p, context);
+  }
+  attention_decode<Isa, Real, false>(p, context);
+}
+
 }  // namespace
 
 void attention(const AttentionProblem& p, const Context& context) {
@@ -64,7 +72,7 @@ void attention(const AttentionProblem& p, const Context& context) {
     constexpr Family kFamily = decltype(family)::value;
     with_kernel<kFamily>(p.dtype, context.path, [&](auto isa, auto real) {
       if constexpr (kFamily == Family::kDecode) {
-        attention_decode<decltype(isa), decltype(real)>(p, context);
+        decode<decltype(isa), decltype(real)>(p, context);
       } else {
         attention_forward<decltype(isa), decltype(real), kFamily>(p, context);
       }

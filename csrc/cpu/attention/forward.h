@@ -35,6 +35,7 @@ class ForwardTask : TiledTask<Isa, Real> {
       lanes.sum[i] = lanes.peak[i] != -kInfinity<Real>;
     });
     this->clear(w, sums_, sums_.recent);
+    descale_ = p_.product_descale(w.s.index, w.head);
 
     auto locate = [&](int position, int, const char*& key, const char*& value) {
       const Slot slot = p_.template slot<kFamily>(w.s, position);
@@ -67,8 +68,10 @@ class ForwardTask : TiledTask<Isa, Real> {
     });
 
     auto sum_of = [](const Lanes& lanes) { return lanes.settled_sum + lanes.sum; };
-    this->store(w, p_.out, w.s.q, sums_,
-                [&](const Lanes& lanes) { return sum_of(lanes) == 0 ? Vec{} : 1 / sum_of(lanes); });
+    const Real gain = p_.v_descale.at(w.s.index, w.head);
+    this->store(w, p_.out, w.s.q, sums_, [&](const Lanes& lanes) {
+      return sum_of(lanes) == 0 ? Vec{} : gain / sum_of(lanes);
+    });
     for (int r = 0; r < w.rows; ++r) {
       const Lanes& lanes = this->lanes_[r / kLanes];
       const int i = r % kLanes;
@@ -88,7 +91,8 @@ class ForwardTask : TiledTask<Isa, Real> {
   bool try_overlapped(const Part& part) {
     if constexpr (Base::Products::kOverlaps) {
       constexpr int kAlign = Base::Products::kAlign;
-      if (!scoring_.is_plain() || part.is_edge() || part.count % kAlign != 0) return false;
+      if (!scoring_.is_plain() || descale_ != 1 || part.is_edge() || part.count % kAlign != 0)
+        return false;
       Lanes* const lanes = this->lanes_ + part.panel * kVectors;
       Vec peak[kVectors], sum[kVectors] = {};
       Ints fresh = {};
@@ -125,6 +129,7 @@ class ForwardTask : TiledTask<Isa, Real> {
     auto update = [&](int begin, int end, auto f) TK_INLINE_LAMBDA {
       for (int i = begin; i < end; ++i) S::store(x + i * kWidth, f(S::load(x + i * kWidth), i));
     };
+    if (descale_ != 1) update(0, part.count, [by = descale_](Vec v, int) { return v * by; });
     const Scorer<Math> scorer = lanes.scorer;
     auto pairs = [&](int i) {
       return typename Scorer<Math>::Pair{lanes.position, Ints{} + (part.first + i)};
@@ -185,6 +190,7 @@ class ForwardTask : TiledTask<Isa, Real> {
   typename Base::Products::Block streamed_[2];  // keys, values
   Real* const scores_;
   const typename Base::Products::Weights weights_;
+  Real descale_ = 1;  // of the products
 };
 
 template <class Isa, class Real, Family kFamily>

@@ -25,6 +25,18 @@ struct Rows {
     });
   }
 
+  // From 8 bits to `dtype`, which holds each value exactly.
+  static void widen(char* to, DType dtype, const char* from, ByteType bytes, int count) {
+    if constexpr (std::is_same_v<Real, float>) {
+      typed(dtype, [&](auto wide) {
+        with_byte_type(bytes, [&](auto type) {
+          Ops::template copy<false>(reinterpret_cast<decltype(wide)*>(to), 0,
+                                    reinterpret_cast<const decltype(type)*>(from), 0, 1, count);
+        });
+      });
+    }
+  }
+
   // Rows are often far apart, or in pages, where the hardware's prefetcher can't follow.
   TK_INLINE static void prefetch(const char* row, int bytes) {
     for (int at = 0; at < bytes; at += 64) __builtin_prefetch(row + at, 0, 2);

@@ -63,7 +63,8 @@ class TiledTask {
         lanes_(arena.take<Lanes>(panels_ * kVectors)),
         rows_(arena.take<Real>(kLanes * Rows<Isa, Real>::stride(p.widest()))),
         mask_(arena.take<Masking>(p.mask ? 1 : 0)),
-        bias_(arena.take<Real>(p.scores.bias ? kStep * kWidth : 0)) {}
+        bias_(arena.take<Real>(p.scores.bias ? kStep * kWidth : 0)),
+        widened_(arena.take<char>(p.has_bytes() ? kStep * p.widest() * size_of(p.dtype) : 0)) {}
 
   // A tensor's owned rows. Each panel has the same size.
   struct Panels {
@@ -166,17 +167,29 @@ class TiledTask {
     tiling_.seek(p_, w, blocks);
     for (int count = find(), unsettled = 0, done = 0; blocks.more(); ++done) {
       const Block block = *blocks;
-      for (int t = 0; t < 2; ++t) engine_.load_block(loaded[t], rows + t * count, count);
+      for (int t = 0; t < 2; ++t) {
+        if (p_.has_bytes()) widen(rows + t * count, count, p_.width(t));
+        engine_.load_block(loaded[t], rows + t * count, count);
+      }
       blocks.next();
       rows = also(list, done == 0, !tiling_.seek(p_, w, blocks));
       const int next = find();
-      engine_.fetch({list, int(rows - list) + 2 * next, p_.widest() * size_of(p_.dtype)},
+      engine_.fetch({list, int(rows - list) + 2 * next, p_.widest() * p_.stored_size()},
                     products_per_part * ceil_div(w.rows, kWidth));
       for_each_part(w, block, f);
       if ((unsettled += count) >= kSettleAfter) settle_all(), has_settled_ = true, unsettled = 0;
       count = next;
     }
     if (has_settled_) settle_all();
+  }
+
+  // Replaces a block's rows of 8 bits by copies that the engine takes.
+  void widen(const char** rows, int count, int width) const {
+    for (int i = 0; i < count; ++i) {
+      char* const copy = widened_ + i * width * size_of(p_.dtype);
+      Rows<Isa, Real>::widen(copy, p_.dtype, rows[i], p_.bytes, width);
+      rows[i] = copy;
+    }
   }
 
   // Calls `f` with the part of a block that each panel sees.
@@ -261,6 +274,7 @@ class TiledTask {
   Real* const rows_;
   Masking* const mask_;  // of the current part
   Real* const bias_;     // likewise
+  char* const widened_;
   bool has_settled_ = false;
 };
 

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "common/grouped/problem.h"
+#include "common/grouped/scaled.h"
 #include "cpu/isa.h"
 
 namespace torchkeel::cpu {
@@ -23,12 +23,18 @@ struct BlockScratch {
   alignas(64) char c[kBlockRows * kBlockCols * sizeof(double)];
 };
 
-template <class Isa, class T>
-void vector_block(const Gemm& block, BlockScratch& scratch);
+// What a block with a ScaledMatrix must be given.
+struct ScaledScratch : BlockScratch {
+  alignas(64) char widened[kMostPackedBytes];
+};
+
+// T is the type of C, and of the operands unless they are scaled.
+template <class Isa, class T, class Input>
+void vector_block(const GemmOf<Input>& block, BlockScratch& scratch);
 
 // Defined by the architectures that have pairs.
-template <class Isa, class T>
-void pair_block(const Gemm& block, BlockScratch& scratch);
+template <class Isa, class T, class Input>
+void pair_block(const GemmOf<Input>& block, BlockScratch& scratch);
 
 // The depth of each pass over a block: equal shares, so that no pass is a short one.
 TK_INLINE int64_t pass_depth(int64_t k, int64_t packed_row_bytes, int64_t packed_bytes) {

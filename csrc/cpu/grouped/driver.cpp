@@ -1,33 +1,24 @@
-// Grouped GEMM on the CPU: cuts every group into blocks, and shares all of them among the threads
-// in one parallel region, so that neither many small groups nor one large one leaves a thread idle.
+// Chooses the kernel for a grouped GEMM on the CPU.
 #include <keel/receipt.h>
-
-#include <algorithm>
-#include <cstring>
-#include <vector>
 
 #include "common/kernel_name.h"
 #include "common/kernels.h"
-#include "cpu/grouped/block.h"
+#include "cpu/grouped/schedule.h"
 
 namespace torchkeel::cpu {
 namespace {
 
-using BlockKernel = void (*)(const Gemm&, BlockScratch&);
-
-// Multiply-adds. Waking a thread costs about as much as the first; a task should dwarf its atomic.
-constexpr double kWorkPerThread = 1 << 17, kWorkPerTask = 1 << 20;
-
-template <class T>
-BlockKernel choose_kernel(Path path) {
-  BlockKernel kernel = nullptr;
+template <class T, class Input>
+BlockKernel<Input> choose_kernel(Path path, bool suits_pairs = true) {
+  constexpr const char* kFamily = std::is_same_v<Input, Matrix> ? "grouped" : "grouped_scaled";
+  BlockKernel<Input> kernel = nullptr;
   with_isa(path, [&](auto isa) {
     using Isa = decltype(isa);
-    if constexpr (keel::receipt::has(KernelName("grouped", Isa::kKernels), kTypeName<T>)) {
-      if constexpr (Isa::kHasPairs) {
-        kernel = pair_block<Isa, T>;
-      } else {
-        kernel = vector_block<Isa, T>;
+    if constexpr (keel::receipt::has(KernelName(kFamily, Isa::kKernels), kTypeName<T>)) {
+      if constexpr (!Isa::kHasPairs) {
+        kernel = vector_block<Isa, T, Input>;
+      } else if (suits_pairs) {
+        kernel = pair_block<Isa, T, Input>;
       }
     }
     return kernel != nullptr;
@@ -44,93 +35,10 @@ bool prefers_library(const Gemm& g, DType dtype, Path path) {
   return is_fast && std::min({g.m, g.n, g.k}) >= 1024;
 }
 
-// Where B is stored along k, something must be transposed: B, once for each block of rows, or else
-// A and C. For a group with few rows, the latter is far less.
-bool better_transposed(const Gemm& g) {
-  if (g.b.col == 1) return false;
-  const double k = g.k;
-  return k / lesser(g.n, kBlockRows) + 1 < k / lesser(g.m, kBlockRows);
-}
-
-// How one group is cut into tasks.
-struct Part {
-  int64_t group, first_task;
-  Span span;
-  bool transposed;
-  int64_t block_rows, row_blocks, col_blocks, blocks_per_task;
-};
-
-class Schedule {
- public:
-  Schedule(const GroupedProblem& problem, const Context& context)
-      : p_(problem), element_(size_of(problem.dtype)) {
-    const bool ragged_m = p_.ragged == GroupedProblem::Ragged::kM;
-    work_ = double(p_.batch) * p_.m * p_.n * (p_.k + (ragged_m ? 1 : p_.groups));
-    // No task may be more than a small share of one thread's work, or the last one runs alone.
-    largest_task_ = greater(work_ / context.threads / 8, kWorkPerTask);
-  }
-
-  void add(int64_t group, Span span, Gemm g) {
-    Part part{group, tasks_, span, g.k > 0 && better_transposed(g)};
-    if (part.transposed) g = g.transposed();
-    const double row_work = double(lesser(g.n, kBlockCols)) * (g.k + 1);
-    const int64_t most_rows = clamped(largest_task_ / row_work, 2.0 * kStripRows, 1.0 * kBlockRows);
-    part.block_rows = round_up(ceil_div(g.m, ceil_div(g.m, most_rows)), 2 * kStripRows);
-    part.row_blocks = ceil_div(g.m, part.block_rows);
-    part.col_blocks = ceil_div(g.n, kBlockCols);
-    const double block_work = row_work * lesser(g.m, part.block_rows);
-    part.blocks_per_task = kWorkPerTask / block_work + 1;
-    // A task takes whole rows of C, or as much of them as it may, so that threads seldom fault the
-    // same page in.
-    if (block_work * part.col_blocks <= largest_task_) {
-      part.blocks_per_task = round_up(part.blocks_per_task, part.col_blocks);
-    } else {
-      part.blocks_per_task = greater(largest_task_ / block_work, 1.0);
-    }
-    tasks_ += ceil_div(blocks(part), part.blocks_per_task);
-    parts_.push_back(part);
-  }
-
-  int64_t tasks() const { return tasks_; }
-  int64_t useful_threads() const { return lesser(work_ / kWorkPerThread, 1e6); }
-
-  void run(int64_t task, BlockKernel kernel, BlockScratch& scratch) const {
-    const Part& part = *std::partition_point(parts_.rbegin(), parts_.rend(),
-                                             [task](const Part& p) { return p.first_task > task; });
-    const int64_t first = (task - part.first_task) * part.blocks_per_task;
-    const int64_t last = lesser(first + part.blocks_per_task, blocks(part));
-    for (int64_t index = first; index < last; ++index) {
-      const int64_t j = index % part.col_blocks * kBlockCols, rest = index / part.col_blocks;
-      const int64_t i = rest % part.row_blocks * part.block_rows, item = rest / part.row_blocks;
-      const Gemm whole = p_.gemm(part.group, part.span, item, element_);
-      const Gemm block = (part.transposed ? whole.transposed() : whole)
-                             .tile(i, j, part.block_rows, kBlockCols, element_);
-      block.k > 0 ? kernel(block, scratch) : write_zeros(block);
-    }
-  }
-
- private:
-  int64_t blocks(const Part& part) const { return part.row_blocks * part.col_blocks * p_.batch; }
-
-  void write_zeros(const Gemm& block) const {
-    for (int64_t i = 0; i < block.m; ++i) {
-      std::memset(block.c.from(i, 0, element_).data, 0, block.n * element_);
-    }
-  }
-
-  const GroupedProblem& p_;
-  const int element_;
-  double work_, largest_task_;
-  std::vector<Part> parts_;
-  int64_t tasks_ = 0;
-};
-
 }  // namespace
 
 void grouped_gemm(const GroupedProblem& p, const Context& context) {
-  const BlockKernel kernel =
-      with_dtype(p.dtype, [&](auto type) { return choose_kernel<decltype(type)>(context.path); });
-  Schedule schedule(p, context);
+  Schedule<GroupedProblem, Matrix> schedule(p, context);
   for (int64_t group = 0; group < p.parts(); ++group) {
     const Span span = p.span(group);
     const Gemm g = p.gemm(group, span, 0, size_of(p.dtype));
@@ -140,10 +48,21 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
       schedule.add(group, span, g);
     }
   }
-  for_each_task(context, schedule.useful_threads(), schedule.tasks(), sizeof(BlockScratch),
-                [&](int64_t task, char* scratch) {
-                  schedule.run(task, kernel, *reinterpret_cast<BlockScratch*>(scratch));
-                });
+  auto choose = [&](auto type) { return choose_kernel<decltype(type), Matrix>(context.path); };
+  schedule.run<BlockScratch>(with_dtype(p.dtype, choose), context);
+}
+
+void grouped_gemm(const ScaledProblem& p, const Context& context) {
+  Schedule<ScaledProblem, ScaledMatrix> schedule(p, context);
+  for (int64_t group = 0; group < p.parts(); ++group) {
+    const Span span = p.span(group);
+    if (span.size() > 0) schedule.add(group, span, p.gemm(group, span, 0, size_of(p.dtype)));
+  }
+  const bool suits_pairs = p.of_a.bytes != ByteType::kNone || p.of_a.dtype == DType::kBf16;
+  auto choose = [&](auto type) {
+    return choose_kernel<decltype(type), ScaledMatrix>(context.path, suits_pairs);
+  };
+  schedule.run<ScaledScratch>(with_dtype(p.dtype, choose), context);
 }
 
 }  // namespace torchkeel::cpu

@@ -5,14 +5,13 @@
 // a time. The driver makes the larger operand A, so that a group's weights are read once.
 #pragma once
 
-#include "cpu/grouped/block.h"
-#include "cpu/matrix_ops.h"
+#include "cpu/grouped/readers.h"
 
 namespace torchkeel::cpu {
 
 // Writes `rows` by `cols` sums to C, from its row `first` on.
 template <class Isa, class T>
-void store_sums(const Gemm::Matrix& c, int64_t first, const Accumulator<T>* sums, int64_t stride,
+void store_sums(const Matrix& c, int64_t first, const Accumulator<T>* sums, int64_t stride,
                 int64_t rows, int64_t cols) {
   using Ops = MatrixOps<Isa, Accumulator<T>>;
   T* out = static_cast<T*>(c.data) + first * c.row;
@@ -25,22 +24,24 @@ void store_sums(const Gemm::Matrix& c, int64_t first, const Accumulator<T>* sums
 
 // Fetches what `store_sums` will write, so that its stores don't wait for memory one by one.
 template <class Isa, class T>
-void fetch_results(const Gemm::Matrix& c, int64_t first, int64_t rows, int64_t cols) {
+void fetch_results(const Matrix& c, int64_t first, int64_t rows, int64_t cols) {
   const T* out = static_cast<const T*>(c.data) + first * c.row;
   (c.col == 1 ? Prefetcher<Isa>(out, c.row, rows, cols) : Prefetcher<Isa>(out, c.col, cols, rows))
       .finish();
 }
 
-template <class Isa, class T>
+template <class Isa, class T, class Input>
 class VectorBlock {
   using Real = Accumulator<T>;
   using Ops = MatrixOps<Isa, Real>;
   static constexpr int kRows = Ops::kTileRows, kCols = Ops::kTileCols;
-  static constexpr bool kNative = std::is_same_v<T, Real>;
+  using Read = std::conditional_t<std::is_same_v<Input, Matrix>, T, Real>;
 
  public:
-  VectorBlock(const Gemm& block, BlockScratch& scratch)
+  VectorBlock(const GemmOf<Input>& block, BlockScratch& scratch)
       : g_(block),
+        a_(block.a, scratch),
+        b_(block.b, scratch),
         packed_a_(reinterpret_cast<Real*>(scratch.a)),
         packed_b_(reinterpret_cast<Real*>(scratch.b)),
         sums_(reinterpret_cast<Real*>(scratch.c)),
@@ -50,7 +51,7 @@ class VectorBlock {
 
   void run() {
     const int64_t pass = pass_depth(g_.k, round_up(g_.n, kCols) * sizeof(Real), Isa::kPackedBytes);
-    const bool in_place = kNative && g_.c.col == 1 && g_.n == width_;
+    const bool in_place = std::is_same_v<T, Real> && g_.c.col == 1 && g_.n == width_;
     for (int64_t k = 0; k < g_.k; k += pass) {
       const int64_t depth = lesser(pass, g_.k - k);
       pack_b(k, depth);
@@ -71,49 +72,52 @@ class VectorBlock {
 
  private:
   void pack_b(int64_t k, int64_t depth) {
-    const T* b = static_cast<const T*>(g_.b.data) + k * g_.b.row;
     if (g_.b.col != 1) {
       for (int64_t j = 0; j < g_.n; j += cols_) {
-        Ops::template transpose<true>(packed_b_ + j * depth, cols_, b + j * g_.b.col, g_.b.col,
-                                      lesser(cols_, g_.n - j), depth);
+        const int64_t cols = lesser(cols_, g_.n - j);
+        const View<Read> b = b_.part(k, j, depth, cols);
+        Ops::template transpose<true>(packed_b_ + j * depth, cols_, b.data, b.col, cols, depth);
       }
       return;
     }
     // A few rows at a time across all panels, so that memory is read in runs of whole lines.
     constexpr int64_t kRun = 8;
     for (int64_t i = 0; i < depth; i += kRun) {
-      Prefetcher<Isa> ahead(b + (i + kRun) * g_.b.row, g_.b.row, lesser(kRun, depth - i - kRun),
-                            g_.n);
-      ahead.finish();
+      const int64_t rows = lesser(kRun, depth - i), next = lesser(kRun, depth - i - kRun);
+      b_.template fetcher<Prefetcher<Isa>>(k + i + kRun, 0, next, g_.n).finish();
+      const View<Read> b = b_.part(k + i, 0, rows, g_.n);
       for (int64_t j = 0; j < g_.n; j += cols_) {
-        Ops::template copy<true>(packed_b_ + j * depth + i * cols_, cols_, b + i * g_.b.row + j,
-                                 g_.b.row, lesser(kRun, depth - i), lesser(cols_, g_.n - j));
+        Ops::template copy<true>(packed_b_ + j * depth + i * cols_, cols_, b.data + j, b.row, rows,
+                                 lesser(cols_, g_.n - j));
       }
     }
   }
 
   // Adds the terms from k on to `rows` rows of sums, which start at row i of the block.
   void strip(int64_t i, int64_t rows, int64_t k, int64_t depth, Real* sums, int64_t stride) {
-    const T* a = static_cast<const T*>(g_.a.data) + i * g_.a.row + k * g_.a.col;
     const bool along_k = g_.a.col == 1;
     typename Ops::Operands o{packed_a_, 1,      kStripRows, nullptr, cols_,
                              nullptr,   stride, depth,      k > 0};
     typename Ops::Ahead ahead;
+    auto fetch = [&](int64_t first, int64_t most) TK_INLINE_LAMBDA {
+      ahead = a_.template fetcher<decltype(ahead)>(first, k, lesser(most, g_.m - first), depth);
+    };
     if (!along_k) {
-      Ops::template copy<true>(packed_a_, kStripRows, a, g_.a.col, depth, rows);
-      if (i + rows < g_.m) ahead = {a + rows, g_.a.col, depth, lesser(kStripRows, g_.m - i - rows)};
+      const View<Read> a = a_.part(i, k, rows, depth);
+      Ops::template copy<true>(packed_a_, kStripRows, a.data, a.col, depth, rows);
+      fetch(i + rows, kStripRows);
     }
     for (int64_t r = 0; r < rows; r += kRows) {
       const int64_t count = lesser(kRows, rows - r);
       if (along_k) {
-        const T* from = a + r * g_.a.row;
-        ahead = {from + kRows * g_.a.row, g_.a.row, lesser(kRows, g_.m - i - r - kRows), depth};
+        const View<Read> a = a_.part(i + r, k, count, depth);
+        fetch(i + r + kRows, kRows);
         o.a_col = 1;
-        if constexpr (kNative) {
-          o.a = from, o.a_row = g_.a.row;
+        if constexpr (std::is_same_v<Read, Real>) {
+          o.a = a.data, o.a_row = a.row;
         } else {
           o.a_row = round_up(depth, 16);
-          Ops::template copy<true>(packed_a_, o.a_row, from, g_.a.row, count, depth);
+          Ops::template copy<true>(packed_a_, o.a_row, a.data, a.row, count, depth);
         }
       } else {
         o.a = packed_a_ + r;
@@ -126,7 +130,8 @@ class VectorBlock {
     }
   }
 
-  const Gemm g_;
+  const GemmOf<Input> g_;
+  const Reader<Isa, Read, Input> a_, b_;
   Real* const packed_a_;
   Real* const packed_b_;
   Real* const sums_;
@@ -134,10 +139,10 @@ class VectorBlock {
   const int64_t cols_;  // of a panel: equal shares, because a narrow tile is a slow one
 };
 
-template <class Isa, class T>
-void vector_block(const Gemm& block, BlockScratch& scratch) {
+template <class Isa, class T, class Input>
+void vector_block(const GemmOf<Input>& block, BlockScratch& scratch) {
   static_assert(Isa::kPackedBytes <= kMostPackedBytes);
-  VectorBlock<Isa, T>(block, scratch).run();
+  VectorBlock<Isa, T, Input>(block, scratch).run();
 }
 
 }  // namespace torchkeel::cpu

@@ -28,8 +28,9 @@ void pack(bf16* to, const bf16* from, int64_t line_stride, int64_t term_stride, 
 // after this many passes it is moved to a total, and starts again.
 inline constexpr int64_t kPassesInRun = 16;
 
-template <class Isa, class T>
-void pair_block(const Gemm& g, BlockScratch& scratch) {
+template <class Isa, class T, class Input>
+void pair_block(const GemmOf<Input>& g, BlockScratch& scratch) {
+  const Reader<Isa, T, Input> left(g.a, scratch), right(g.b, scratch);
   bf16* const packed_a = reinterpret_cast<bf16*>(scratch.a);
   bf16* const packed_b = reinterpret_cast<bf16*>(scratch.b);
   const int64_t width = round_up(g.n, 32);
@@ -44,43 +45,36 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
     const int64_t depth = lesser(pass, g.k - k), panel = pairs::panel_size(depth);
     const int64_t run = k / pass / kPassesInRun, place = k / pass % kPassesInRun;
     const bool is_last = k + depth == g.k;
-    const T* b = static_cast<const T*>(g.b.data) + k * g.b.row;
-    auto strip = [&](int64_t i) {
-      return static_cast<const T*>(g.a.data) + i * g.a.row + k * g.a.col;
-    };
-    auto fetcher = [&](int64_t i) -> Fetcher {
-      const int64_t rows = lesser(32, g.m - i);
-      if (rows <= 0) return {};
-      if (g.a.col == 1) return {strip(i), g.a.row, rows, depth};
-      return {strip(i), g.a.col, depth, rows};
+    auto fetcher = [&](int64_t i) {
+      return left.template fetcher<Fetcher>(i, k, lesser(32, g.m - i), depth);
     };
     // No product hides the wait for B and the first strip, but prefetches overlap more than loads.
     if (g.b.row == 1) {
       if (g.a.col == 1) fetcher(0).finish();
       for (int64_t j = 0; j < g.n; j += 32) {
         const int64_t cols = lesser(32, g.n - j);
-        Fetcher(b + j * g.b.col, g.b.col, cols, depth).finish();
-        pairs::pack<pairs::Side::kB>(packed_b + j / 16 * panel, b + j * g.b.col, g.b.col, 1, cols,
-                                     depth);
+        right.template fetcher<Fetcher>(k, j, depth, cols).finish();
+        const View<T> b = right.part(k, j, depth, cols);
+        pairs::pack<pairs::Side::kB>(packed_b + j / 16 * panel, b.data, b.col, b.row, cols, depth);
       }
-    } else if constexpr (!Isa::kHasTileUnit) {
+    } else if constexpr (const View<T> b = right.part(k, 0, depth, g.n); !Isa::kHasTileUnit) {
       auto term_at = [&](int64_t term) {
-        if (term + 32 < depth) Prefetcher<Isa>(b + (term + 32) * g.b.row, 0, 1, g.n).finish();
-        return b + term * g.b.row;
+        const T* line = b.data + term * b.row;
+        if (term + 32 < depth) Prefetcher<Isa>(line + 32 * b.row, 0, 1, g.n).finish();
+        return line;
       };
       pairs::pack_terms<pairs::Side::kB>(packed_b, term_at, g.n, depth);
     } else {
-      pairs::pack<pairs::Side::kB>(packed_b, b, g.b.col, g.b.row, g.n, depth);
+      pairs::pack<pairs::Side::kB>(packed_b, b.data, b.col, b.row, g.n, depth);
     }
 
     for (int64_t i = 0; i < g.m; i += 32) {
       const int64_t rows = lesser(32, g.m - i);
-      const T* a = strip(i);
+      const View<T> a = left.part(i, k, rows, depth);
       // Whole tiles that lie along k are loaded from where they are.
-      const int64_t direct = g.a.col == 1 && rows == 32 ? depth / 32 * 32 : 0,
-                    rest = depth - direct;
+      const int64_t direct = a.col == 1 && rows == 32 ? depth / 32 * 32 : 0, rest = depth - direct;
       if (rest > 0)
-        pairs::pack<pairs::Side::kA>(packed_a, a + direct, g.a.row, g.a.col, rows, rest);
+        pairs::pack<pairs::Side::kA>(packed_a, a.data + direct, a.row, a.col, rows, rest);
 
       Fetcher ahead = fetcher(i + 32);
       if (is_last) fetch_results<Isa, T>(g.c, i, rows, g.n);
@@ -88,7 +82,7 @@ void pair_block(const Gemm& g, BlockScratch& scratch) {
       for (int64_t j = 0; j < g.n; j += 32) {
         const bf16* columns = packed_b + j / 16 * panel;
         pairs::Product product(sums + j, width, place > 0, rows, g.n - j);
-        product.add_terms<true>({a, 16 * g.a.row, g.a.row, 32}, {columns, panel}, direct, ahead,
+        product.add_terms<true>({a.data, 16 * a.row, a.row, 32}, {columns, panel}, direct, ahead,
                                 pace);
         product.add_terms<false>({packed_a, pairs::panel_size(rest)},
                                  {columns + 16 * direct, panel}, rest, ahead, pace);

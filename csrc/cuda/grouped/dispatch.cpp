@@ -43,4 +43,8 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
   gpu::dispatch_grouped(p, context, [&](auto type) { return tuned<decltype(type)>(p, context); });
 }
 
+void grouped_gemm(const ScaledProblem& p, const Context& context) {
+  gpu::dispatch_scaled(p, context);
+}
+
 }  // namespace torchkeel::cuda

@@ -62,11 +62,20 @@ __device__ Real rotated(const AttentionProblem& p, const AppendProblem& a, const
              load_as<Real>(a.angle_dtype, a.sin + angles, r.pair);
 }
 
+template <class Real>
+__device__ __forceinline__ void store_in_cache(const AttentionProblem& p, char* row, int64_t index,
+                                               Real value, float divisor) {
+  if (!p.has_bytes()) return store_as(p.dtype, row, index, value);
+  row[index] = quantised(p.bytes, value, divisor);
+}
+
 // A thread takes one element of a new key and its value, and one of a query.
 template <class Real>
 __global__ void __launch_bounds__(kThreads)
-    append_kernel(const AttentionProblem p, const AppendProblem a, int tokens) {
-  const int index = blockIdx.x / tokens, i = blockIdx.x % tokens;
+    append_kernel(const AttentionProblem p, const AppendProblem a) {
+  const AppendProblem::Token token = a.token(p, blockIdx.x);
+  const int index = token.index, i = token.i;
+  if (index < 0) return;
   const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.widest();
   const Slot slot = i < p.appended ? a.destination(p, index, i) : Slot{-1, 0};
   for (int64_t e = blockIdx.y * kThreads + threadIdx.x; e < elements; e += gridDim.y * kThreads) {
@@ -74,17 +83,19 @@ __global__ void __launch_bounds__(kThreads)
     const bool writes = slot.item >= 0 && head < p.kv_heads;
     if (writes && d < p.head_size) {
       // A key that could not be rotated must not pass for one in a later call either.
-      const Real key = rotated<Real>(p, a, a.k.at(index, i, head), d, a.angles(p, index, i));
-      store_as(p.dtype, p.k.at(slot.item, slot.row, head), d * a.k_cache_step,
-               a.lacks_angles(p, index, i) ? kNan<Real> : key);
+      const Real key = rotated<Real>(p, a, token.in(a.k, head), d, a.angles(p, index, i));
+      store_in_cache(p, p.k.at(slot.item, slot.row, head), d * a.k_cache_step,
+                     a.lacks_angles(p, index, i) ? kNan<Real> : key,
+                     a.divisor(p.k_descale, index, head));
     }
     if (writes && d < p.value_size) {
-      store_as(p.dtype, p.v.at(slot.item, slot.row, head), d * a.v_cache_step,
-               load_as<Real>(p.dtype, a.v.at(index, i, head), d));
+      store_in_cache(p, p.v.at(slot.item, slot.row, head), d * a.v_cache_step,
+                     load_as<Real>(p.dtype, token.in(a.v, head), d),
+                     a.divisor(p.v_descale, index, head));
     }
     if (a.pairs > 0 && i < p.q_rows && d < p.head_size) {
-      store_as(p.dtype, a.rotated_q.at(index, i, head), d,
-               rotated<Real>(p, a, p.q.at(index, i, head), d, a.query_angles(p, index, i)));
+      store_as(p.dtype, token.in(a.rotated_q, head), d,
+               rotated<Real>(p, a, token.in(p.q, head), d, a.query_angles(p, index, i)));
     }
   }
 }
@@ -100,13 +111,10 @@ void merge_splits(const AttentionProblem& p, Partials<Real> partials, int splits
 
 template <class Real>
 void append_to_cache(const AttentionProblem& p, const AppendProblem& a, const Context& context) {
-  const int tokens = greater(p.appended, a.pairs > 0 ? p.q_rows : 0);
-  if (tokens == 0 || p.batch == 0) return;
+  if (a.tokens(p) == 0) return;
   const int64_t elements = int64_t{a.pairs > 0 ? p.heads : p.kv_heads} * p.widest();
-  const dim3 grid(checked_blocks(int64_t{p.batch} * tokens),
-                  lesser(ceil_div(elements, cache::kThreads), 16));
-  launch_kernel(TK_KERNEL(cache::append_kernel<Real>), grid, cache::kThreads, 0, context, p, a,
-                tokens);
+  const dim3 grid(checked_blocks(a.tokens(p)), lesser(ceil_div(elements, cache::kThreads), 16));
+  launch_kernel(TK_KERNEL(cache::append_kernel<Real>), grid, cache::kThreads, 0, context, p, a);
 }
 
 }  // namespace torchkeel::gpu

@@ -59,6 +59,12 @@ __global__ void __launch_bounds__(kThreads)
     }
     typename Tile::Scores scores;
     tile.multiply(p, 0, scores);
+    if (p.has_bytes()) {
+      const float descale = p.product_descale(w.s.index, w.head);
+      for (auto& line : scores) {
+        for (Real& score : line) score *= descale;
+      }
+    }
 #pragma unroll
     for (int i = 0; i < Tile::kRows; ++i) {
       const int row = w.row + Tile::row(i), query = tiling.position(row),
@@ -92,6 +98,7 @@ __global__ void __launch_bounds__(kThreads)
     tile.accumulate(p, 1, scores, sums);
   }
 
+  const float descale = p.v_descale.at(w.s.index, w.head);
 #pragma unroll
   for (int i = 0; i < Tile::kRows; ++i) {
     softmax[i].sum = Real(weights[i]);
@@ -103,7 +110,7 @@ __global__ void __launch_bounds__(kThreads)
     char* to = partial ? reinterpret_cast<char*>(partials.out + index * p.value_size)
                        : row_at(p.out, w.s.q, query, head);
     Tile::store(partial ? DType::kFp32 : p.dtype, to, p.value_size, sums[i],
-                softmax[i].normaliser());
+                softmax[i].normaliser() * descale);
     if (Tile::col(0) > 0) continue;
     if (partial) {
       partials.softmax[index] = softmax[i].result();

@@ -15,11 +15,19 @@ constexpr int kThreads = 256, kStep = 64, kCols = kStep / 16, kChunk = 32;
 // Copies columns from `col` on of `count` rows. A null row, and a column past the end, give zeros.
 template <class Real>
 __device__ __noinline__ void stage(Real (*to)[kChunk + 1], const char* const* rows, int count,
-                                   int col, DType dtype, int width) {
+                                   int col, DType dtype, int width,
+                                   ByteType bytes = ByteType::kNone) {
   const int d = threadIdx.x % kChunk;
+  auto copy = [&](auto load) TK_INLINE_LAMBDA {
 #pragma unroll 4
-  for (int r = threadIdx.x / kChunk; r < count; r += kThreads / kChunk) {
-    to[r][d] = rows[r] && col + d < width ? load_as<Real>(dtype, rows[r], col + d) : 0;
+    for (int r = threadIdx.x / kChunk; r < count; r += kThreads / kChunk) {
+      to[r][d] = rows[r] && col + d < width ? load(rows[r]) : 0;
+    }
+  };
+  if (std::is_same_v<Real, float> && bytes != ByteType::kNone) {
+    copy([&](const char* row) TK_INLINE_LAMBDA { return stored_value(bytes, row[col + d]); });
+  } else {
+    copy([&](const char* row) TK_INLINE_LAMBDA { return load_as<Real>(dtype, row, col + d); });
   }
 }
 
@@ -61,7 +69,7 @@ struct Tile {
     for (int first = 0; first < p.width(which); first += kChunk) {
       __syncthreads();
       stage(own, own_rows[which], kOwn, first, p.dtype, p.width(which));
-      stage(streamed, streamed_rows[which], kStep, first, p.dtype, p.width(which));
+      stage(streamed, streamed_rows[which], kStep, first, p.dtype, p.width(which), p.bytes);
       __syncthreads();
 #pragma unroll 4
       for (int d = 0; d < kChunk; ++d) {
@@ -93,7 +101,7 @@ struct Tile {
 #pragma unroll
     for (int c = 0; c < kHead / kChunk; ++c) {
       if (c * kChunk >= p.width(which)) break;
-      stage(streamed, streamed_rows[which], kStep, c * kChunk, p.dtype, p.width(which));
+      stage(streamed, streamed_rows[which], kStep, c * kChunk, p.dtype, p.width(which), p.bytes);
       __syncthreads();
       Real step[kRows][2] = {};
 #pragma unroll 4

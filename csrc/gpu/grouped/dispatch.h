@@ -3,13 +3,15 @@
 
 #include <keel/receipt.h>
 
-#include "common/grouped/problem.h"
+#include "common/grouped/scaled.h"
 #include "gpu/runtime.h"
 
 namespace torchkeel::gpu {
 
 template <class T>
 void grouped_portable(const GroupedProblem&, const Context&);
+template <class T>
+void grouped_scaled(const ScaledProblem&, const Context&);
 template <class T>
 void mark_bad_offsets(const GroupedProblem&, const Context&);
 
@@ -26,6 +28,17 @@ void dispatch_grouped(const GroupedProblem& p, const Context& context, Tuned&& t
     const bool launched = (sizeof(T) > 2 || fills_tensor_cores(p)) && tuned(type);
     if constexpr (keel::receipt::has("grouped_gpu", kTypeName<T>)) {
       if (!launched) grouped_portable<T>(p, context);
+      mark_bad_offsets<T>(p, context);
+    }
+  });
+}
+
+inline void dispatch_scaled(const ScaledProblem& p, const Context& context) {
+  with_dtype(p.dtype, [&](auto type) {
+    using T = decltype(type);
+    using keel::receipt::has;
+    if constexpr (has("grouped_scaled_gpu", kTypeName<T>) && has("grouped_gpu", kTypeName<T>)) {
+      grouped_scaled<T>(p, context);
       mark_bad_offsets<T>(p, context);
     }
   });

@@ -36,8 +36,8 @@ struct TileGrid {
   bool overflows_cache;  // C does, so that none of it would be left there for the next kernel
 
   // Launches `kernel(p, grid)` over every tile.
-  template <class Kernel>
-  static void launch(Kernel kernel, const GroupedProblem& p, int threads, int shared_bytes,
+  template <class Kernel, class Problem>
+  static void launch(Kernel kernel, const Problem& p, int threads, int shared_bytes,
                      const Context& context) {
     const bool ragged_m = p.ragged == GroupedProblem::Ragged::kM;
     const int64_t col_tiles = ceil_div(p.n, kCols);
@@ -55,8 +55,8 @@ struct TileGrid {
   }
 
   // This block's tile. False if it has none.
-  template <class T, Layout kLayout>
-  __device__ __forceinline__ bool find(GroupedProblem p, Gemm& tile) const {
+  template <class T, Layout kLayout, class Problem, class Input>
+  __device__ __forceinline__ bool find(Problem p, GemmOf<Input>& tile) const {
     admit_successor();  // which checks the offsets
     constexpr bool kRaggedM = kLayout != Layout::kAcrossAcross;
     p.ragged = kRaggedM ? GroupedProblem::Ragged::kM : GroupedProblem::Ragged::kK;

@@ -3,6 +3,7 @@
 
 #include "common/attention/append.h"
 #include "ops/attention/arguments.h"
+#include "ops/attention/bytes.h"
 #include "ops/overlap.h"
 
 namespace torchkeel {
@@ -17,13 +18,14 @@ inline void admit(const Call& call, AttentionArguments& a, const NewTokens& toke
                   const Tensor& k_cache, const Tensor& v_cache) {
   AttentionProblem& p = a.p;
   const Tensor& k = *tokens.k;
-  call.check_alike("k", k);
-  KEEL_CHECK(
-      k.dim() == 4 && k.size(0) == p.batch && k.size(2) == p.kv_heads && k.size(3) == p.head_size,
-      call.op(), ": k must be [", p.batch, ", new tokens, ", p.kv_heads, ", ", p.head_size,
-      "], found shape ", describe(k.sizes()), ".");
+  k.scalar_type() == k_cache.scalar_type() ? call.check_device("k", k) : call.check_alike("k", k);
+  const int64_t rank = a.is_packed() ? 3 : 4, first = a.is_packed() ? p.q_rows : p.batch;
+  KEEL_CHECK(k.dim() == rank && k.size(0) == first && k.size(rank - 2) == p.kv_heads &&
+                 k.size(rank - 1) == p.head_size,
+             call.op(), ": k must be [", first, a.is_packed() ? ", " : ", new tokens, ", p.kv_heads,
+             ", ", p.head_size, "], found shape ", describe(k.sizes()), ".");
   a.check_like("v", *tokens.v, "k", k, p.value_size);
-  p.appended = lesser(k.size(1), kMostRows + 1);
+  p.appended = lesser(k.size(rank - 3), kMostRows + 1);
 
   const Footprint keys(k_cache), values(v_cache);
   KEEL_CHECK(!keys.repeats() && !values.repeats(), call.op(), ": ",
@@ -62,8 +64,8 @@ inline void set_rotation(const Call& call, AttentionProblem& p, AppendProblem& a
              p.head_size / 2, " columns, half the head size.");
   append.positions = lesser(cos.size(0), kMostRows), append.pairs = cos.size(1);
   append.cos = inputs.contiguous(cos), append.sin = inputs.contiguous(sin);
-  const int tokens = greater(p.appended, append.queries_advance ? p.q_rows : 1);
-  p.most_end = lesser(p.most_end, append.positions - tokens);
+  const int rotated = greater(p.appended, append.queries_advance ? p.q_rows : 1);
+  p.most_end = lesser(p.most_end, append.positions - (p.q_starts ? 0 : rotated - p.appended));
 }
 
 }  // namespace torchkeel

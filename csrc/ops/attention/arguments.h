@@ -44,12 +44,14 @@ class AttentionArguments {
     const bool varlen = layout.q_starts.has_value(), paged = layout.table.has_value();
     call.check_rank("q", q, varlen ? 3 : 4,
                     varlen ? "[tokens, heads, head size]" : "[batch, length, heads, head size]");
-    call.check_rank(k_name, k, varlen && !paged ? 3 : 4,
+    const bool packed = varlen && !paged && !layout.is_cache;
+    call.check_rank(k_name, k, packed ? 3 : 4,
                     paged    ? "[pages, page size, KV heads, head size]"
-                    : varlen ? "[tokens, KV heads, head size]"
+                    : packed ? "[tokens, KV heads, head size]"
                              : "[batch, length, KV heads, head size]");
     p.dtype = dtype_of(call, "q", q);
-    call.check_alike(k_name, k);
+    p.bytes = byte_type_of(k);
+    p.has_bytes() ? call.check_device(k_name, k) : call.check_alike(k_name, k);
     check_like(v_name, v, k_name, k, v.dim() > 0 ? v.size(v.dim() - 1) : 0);
     p.head_size = extent(q, "q", -1), p.heads = extent(q, "q", -2), p.q_rows = extent(q, "q", -3);
     p.value_size = extent(v, v_name, -1);
@@ -70,10 +72,16 @@ class AttentionArguments {
 
   AttentionProblem p{};
 
+  bool is_packed() const { return layout_.q_starts.has_value(); }
+
   // Checks that `tensor` has the device, dtype and shape of `model`, but for its head size.
   void check_like(const char* name, const Tensor& tensor, const char* model_name,
                   const Tensor& model, int64_t width) const {
-    call_.check_alike(name, tensor);
+    call_.check_device(name, tensor);
+    if (tensor.scalar_type() != model.scalar_type()) {
+      if (model.scalar_type() == q_.scalar_type()) call_.check_alike(name, tensor);
+      Call(call_.op(), model_name, model).check_alike(name, tensor);
+    }
     const Shape shape(model, width);
     KEEL_CHECK(tensor.sizes().equals(shape), call_.op(), ": ", name, " ", describe(tensor.sizes()),
                " must have the shape of ", model_name, " ", describe(model.sizes()),
@@ -104,14 +112,15 @@ class AttentionArguments {
 
   // `p.appended` must be set.
   void set_cache() {
+    if (layout_.q_starts) set_query_starts(*layout_.q_starts);
     if (layout_.table) set_pages(*layout_.table);
     p.cache_ends = per_sequence("cache_seqlens", layout_.ends);
     p.cache_items = per_sequence("cache_batch_idx", layout_.items);
     p.cache_begins = per_sequence("cache_leftpad", layout_.begins);
     if (!layout_.items || p.k_items == 0) check_items(layout_.table ? "block_table" : k_name_);
-    KEEL_CHECK(p.appended <= p.k_rows, call_.op(), ": k has ", p.appended,
+    KEEL_CHECK(p.q_starts || p.appended <= p.k_rows, call_.op(), ": k has ", p.appended,
                " tokens, but the cache has room for ", p.k_rows, ". Use a larger cache.");
-    p.most_end = p.k_rows - p.appended;
+    p.most_end = p.k_rows;
   }
 
   void check_indices() const {
@@ -167,14 +176,20 @@ class AttentionArguments {
     p.pages = as_indices(table), p.pages_row = table.stride(0);
   }
 
+  void set_query_starts(const Tensor& starts) {
+    check_index_tensor(call_, "cu_seqlens_q", starts, 1, "[batch + 1]");
+    KEEL_CHECK(starts.size(0) > 0, call_.op(),
+               ": cu_seqlens_q is empty, but must have batch + 1 elements.");
+    p.batch = extent(starts, "cu_seqlens_q", -1) - 1, p.q_starts = as_indices(starts);
+  }
+
   void set_starts(const Tensor& q_starts, const Tensor& k_starts) {
-    check_index_tensor(call_, "cu_seqlens_q", q_starts, 1, "[batch + 1]");
+    set_query_starts(q_starts);
     check_index_tensor(call_, "cu_seqlens_k", k_starts, 1, "[batch + 1]");
-    KEEL_CHECK(q_starts.size(0) == k_starts.size(0) && q_starts.size(0) > 0, call_.op(),
+    KEEL_CHECK(q_starts.size(0) == k_starts.size(0), call_.op(),
                ": cu_seqlens_q and cu_seqlens_k must both have batch + 1 elements, found ",
                q_starts.size(0), " and ", k_starts.size(0), ".");
-    p.batch = extent(q_starts, "cu_seqlens_q", -1) - 1;
-    p.q_starts = as_indices(q_starts), p.k_starts = as_indices(k_starts);
+    p.k_starts = as_indices(k_starts);
     if (!layout_.table) return;
     set_pages(*layout_.table);
     check_items("block_table");

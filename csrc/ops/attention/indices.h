@@ -13,6 +13,7 @@ struct Layout {
   Optional ends, items, begins;  // a cache
   Optional table;
   Optional q_used, k_used;
+  bool is_cache = false;  // where queries that lie end to end have no `k_starts`
 };
 
 class IndexCheck {
@@ -22,8 +23,8 @@ class IndexCheck {
       : call_(call), p_(problem), k_name_(k_name), layout_(layout) {}
 
   void run() {
-    if (layout_.q_starts) {
-      check_offsets(call_, "cu_seqlens_q", *layout_.q_starts, p_.q_rows);
+    if (layout_.q_starts) check_offsets(call_, "cu_seqlens_q", *layout_.q_starts, p_.q_rows);
+    if (layout_.k_starts) {
       check_offsets(call_, "cu_seqlens_k", *layout_.k_starts, p_.pages ? INT64_MAX : p_.k_rows);
       if (!p_.pages && !may_have_bad_lengths(p_)) return;
     }
@@ -35,7 +36,7 @@ class IndexCheck {
     for (int i = 0; i < p_.batch; ++i) {
       const Sequence s = p_.sequence(p_.part_of(i));
       if (has_bad_length(p_, p_.part_of(i))) refuse_length(i);
-      if (has_bad_bounds(p_, s)) refuse_bounds(i);
+      if (has_bad_bounds(p_, s)) refuse_bounds(i, p_.added(s.q.length));
       const int column = find_bad_page(p_, s, rows_in_use(p_, s));
       KEEL_CHECK(column < 0, call_.op(), ": block_table[", s.k.item, ", ", column, "] is ",
                  p_.page_of(s.k.item, column * p_.page_size), ", but must lie from 0 to ",
@@ -67,19 +68,19 @@ class IndexCheck {
     check("seqused_k", p_.k_used, s.k.length, p_.most_keys, "keys");
   }
 
-  void refuse_bounds(int i) const {
-    KEEL_CHECK(!p_.q_starts, call_.op(), ": cu_seqlens_k gives sequence ", i, " ",
+  void refuse_bounds(int i, int added) const {
+    KEEL_CHECK(!p_.k_starts, call_.op(), ": cu_seqlens_k gives sequence ", i, " ",
                p_.k_starts[i + 1] - p_.k_starts[i], " keys, but block_table has room for ",
                p_.k_rows, ". Give it more pages.");
     auto check = [&](const char* name, const Indices& values, int64_t most, const char* why) {
       KEEL_CHECK(!values || (values[i] >= 0 && values[i] <= most), call_.op(), ": ", name, "[", i,
                  "] is ", values[i], ", but must lie from 0 to ", most, ": ", why, ".");
     };
-    check("cache_seqlens", p_.cache_ends, p_.k_rows - p_.appended,
+    check("cache_seqlens", p_.cache_ends, p_.k_rows - added,
           "the cache must hold that many tokens and the new ones");
-    check("cache_seqlens", p_.cache_ends, p_.most_end, "rotary_cos needs a row for each new token");
-    check("cache_leftpad", p_.cache_begins,
-          p_.cache_ends ? p_.cache_ends[i] + p_.appended : p_.k_rows,
+    check("cache_seqlens", p_.cache_ends, p_.most_end - added,
+          "rotary_cos needs a row for each new token");
+    check("cache_leftpad", p_.cache_begins, p_.cache_ends ? p_.cache_ends[i] + added : p_.k_rows,
           "cache_seqlens counts the padding");
     check("cache_batch_idx", p_.cache_items, p_.k_items - 1, "it picks a row of the cache");
   }

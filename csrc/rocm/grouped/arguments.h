@@ -30,7 +30,7 @@ struct GemmArguments {
         c(rows_of(g.c, g.m, g.n)) {}
 
  private:
-  TK_INLINE static EvenRows rows_of(const Gemm::Matrix& matrix, int rows, int cols) {
+  TK_INLINE static EvenRows rows_of(const Matrix& matrix, int rows, int cols) {
     return {rows, cols, static_cast<char*>(matrix.data), matrix.row * 2};
   }
 };

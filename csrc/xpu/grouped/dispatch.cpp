@@ -37,4 +37,8 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
   });
 }
 
+void grouped_gemm(const ScaledProblem& p, const Context& context) {
+  gpu::dispatch_scaled(p, context);
+}
+
 }  // namespace torchkeel::xpu

@@ -53,13 +53,16 @@ def autocasts(tensor: Tensor) -> bool:
 
 
 def autocast_inputs(*arguments: Any) -> Sequence[Any]:
-    """`arguments`, cast as autocast asks on the first one's device. float64 stays, as in torch."""
+    """`arguments`, cast as autocast asks on the first one's device.
+
+    float64 stays, as in torch. So do 8 bits, which mean nothing without their scale.
+    """
     if not autocasts(arguments[0]):
         return arguments
     dtype = torch.get_autocast_dtype(device_type(arguments[0]))
     return [
         value.to(dtype)
-        if isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64
+        if isinstance(value, Tensor) and value.is_floating_point() and value.itemsize in (2, 4)
         else value
         for value in arguments
     ]

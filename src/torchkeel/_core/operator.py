@@ -54,14 +54,17 @@ class Operator(Generic[Results]):
 
     def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
         """What `backward` and `jvp` need."""
-        return refusal.describe(call)
+        return self.why_no_gradient(call), *refusal.describe(call)
+
+    def why_no_gradient(self, call: Arguments) -> str:
+        return self.no_gradient
 
     def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
         """The gradients, by argument. `needed` says for each whether anyone wants it.
 
         A result that the loss doesn't use has None in `grads`, but not all do.
         """
-        found = refusal.gradients(self.no_gradient, grads, kept)
+        found = refusal.gradients(kept[0], grads, kept[1:])
         return dict(zip(self.arguments._fields, found, strict=True))
 
     def jvp(self, kept: Any, tangents: Any) -> Any:

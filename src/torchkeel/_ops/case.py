@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+NARROW = torch.float16, torch.bfloat16, torch.float32
+
 
 @dataclass(frozen=True)
 class Case:
@@ -14,4 +16,4 @@ class Case:
     op: Callable[..., Tensor]
     reference: Callable[..., Tensor]
     differentiable: bool = True
-    dtypes: tuple[torch.dtype, ...] = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    dtypes: tuple[torch.dtype, ...] = (*NARROW, torch.float64)

@@ -12,6 +12,7 @@ from emulated_gpu import GPU, STREAM
 import torchkeel
 from attention_cases import Call, over_cache, paginate, starts, with_gradients
 from bounds import assert_matches
+from byte_cases import BYTES, Product, Step
 from grouped_cases import FORMS, MM
 from linalg_cases import check_all, positive
 from torchkeel import linalg
@@ -278,3 +279,16 @@ def test_the_portable_kernels_in_waves_of_64(dtype, monkeypatch):
 @pytest.mark.parametrize(("batch", "order"), [(90, 3), (5, 17), (1, 64), (1, 67)])
 def test_linear_algebra_in_waves_of_64(dtype, batch, order):
     check_all(positive(batch, n=order, dtype=dtype))
+
+
+@pytest.mark.parametrize("stored", [*BYTES, None], ids=str)
+@pytest.mark.parametrize("queries", [[1, 0, 1], [1, 0, 60]], ids=str)
+def test_a_mixed_step_and_caches_of_8_bits(queries, stored):
+    Step(queries, [20, 3, 9], (2, 1), 40, stored, page_size=16, rotary=4).check("cpu", BF16)
+
+
+@pytest.mark.parametrize("stored", BYTES, ids=str)
+@pytest.mark.parametrize("dtype", [BF16, torch.float8_e4m3fn], ids=str)
+def test_weights_of_8_bits(dtype, stored):
+    product = Product([5, 0, 9], k=130, n=20, stored=stored)
+    product.check(product.arguments("cpu", dtype))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import attention_strategies as any_
-from attention_cases import Call, define, of_sequence, over_cache, paginate, starts
+from attention_cases import Call, define, of_sequence, over_cache, paginate, rotate, starts
 from bounds import assert_matches, expect
 from tensors import DTYPES, LAYOUTS, dtype_id, poison
 from torchkeel.flash_attn import flash_attn_varlen_func, flash_attn_with_kvcache
@@ -14,23 +14,6 @@ from torchkeel.flash_attn import flash_attn_varlen_func, flash_attn_with_kvcache
 two_dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
 
 EQUAL = {"rtol": 0, "atol": 0}
-
-
-def rotate(x, cos, sin, positions, interleaved):
-    """As complex numbers. `x` is `[tokens, heads, head size]`."""
-    pairs = cos.shape[1]
-    real, imaginary = (
-        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
-        if interleaved
-        else (slice(pairs), slice(pairs, 2 * pairs))
-    )
-    y = x.to(torch.float64, copy=True)
-    turned = (
-        torch.complex(y[..., real], y[..., imaginary])
-        * torch.complex(cos.double(), sin.double())[positions, None]
-    )
-    y[..., real], y[..., imaginary] = turned.real, turned.imag
-    return y.to(x.dtype)
 
 
 @pytest.mark.emulated

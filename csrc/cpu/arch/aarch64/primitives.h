@@ -11,7 +11,7 @@ template <class Isa, class Real>
 struct NeonPrimitives : GenericPrimitives<Isa, Real>, NeonTile<Isa, Real> {
   using Generic = GenericPrimitives<Isa, Real>;
   using typename Generic::Vec, typename Generic::Ints, typename Generic::Bits,
-      typename Generic::Halves;
+      typename Generic::Halves, typename Generic::Bytes;
 
   TK_INLINE static bool any(Ints holds) { return vmaxvq_u32((uint32x4_t)holds); }
 
@@ -29,6 +29,12 @@ struct NeonPrimitives : GenericPrimitives<Isa, Real>, NeonTile<Isa, Real> {
   }
 
   TK_INLINE static Bits zero_extend(Halves raw) { return (Bits)vmovl_u16((uint16x4_t)raw); }
+  TK_INLINE static Halves sign_extend(Bytes raw) {
+    return (Halves)vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32((int32_t)raw)));
+  }
+  TK_INLINE static Vec from_int8(Bytes raw) {
+    return (Vec)vcvtq_f32_s32(vmovl_s16((int16x4_t)sign_extend(raw)));
+  }
   TK_INLINE static Vec from_fp16(Halves raw) { return (Vec)vcvt_f32_f16((float16x4_t)raw); }
   TK_INLINE static Halves to_fp16(Vec value) { return (Halves)vcvt_f16_f32((float32x4_t)value); }
 

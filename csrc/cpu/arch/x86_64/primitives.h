@@ -14,7 +14,8 @@ namespace torchkeel::cpu {
 template <class Real>
 struct Primitives<avx2::Isa, Real> : GenericPrimitives<avx2::Isa, Real> {
   using Generic = GenericPrimitives<avx2::Isa, Real>;
-  using typename Generic::Vec, typename Generic::Bits, typename Generic::Halves;
+  using typename Generic::Vec, typename Generic::Bits, typename Generic::Halves,
+      typename Generic::Bytes;
 
   TK_INLINE static Vec unfused(Vec product) {
     asm("" : "+v"(product));
@@ -26,7 +27,7 @@ struct Primitives<avx2::Isa, Real> : GenericPrimitives<avx2::Isa, Real> {
 
   template <class T>
   TK_INLINE static auto load_first(const T* from, int64_t count) {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) <= 2) {
       return Generic::load_first(from, count);
     } else {
       const __m256i words = _mm256_set1_epi32(count * sizeof(T) / 4);
@@ -38,6 +39,12 @@ struct Primitives<avx2::Isa, Real> : GenericPrimitives<avx2::Isa, Real> {
   TK_INLINE static Bits zero_extend(Halves raw) {
     return (Bits)_mm256_cvtepu16_epi32((__m128i)raw);
   }
+  TK_INLINE static Halves sign_extend(Bytes raw) {
+    return (Halves)_mm_cvtepi8_epi16(_mm_cvtsi64_si128((int64_t)raw));
+  }
+  TK_INLINE static Vec from_int8(Bytes raw) {
+    return (Vec)_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((int64_t)raw)));
+  }
   TK_INLINE static Vec from_fp16(Halves raw) { return (Vec)_mm256_cvtph_ps((__m128i)raw); }
   TK_INLINE static Halves to_fp16(Vec value) { return (Halves)_mm256_cvtps_ph((__m256)value, 0); }
 };
@@ -48,7 +55,7 @@ template <class Isa, class Real>
 struct Avx512Primitives : GenericPrimitives<Isa, Real> {
   using Generic = GenericPrimitives<Isa, Real>;
   using typename Generic::Vec, typename Generic::Ints, typename Generic::Bits,
-      typename Generic::Halves;
+      typename Generic::Halves, typename Generic::Bytes;
 
   static constexpr bool kHasExp2 = sizeof(Real) == 4;
 
@@ -78,7 +85,9 @@ struct Avx512Primitives : GenericPrimitives<Isa, Real> {
 
   template <class T>
   TK_INLINE static auto load_first(const T* from, int64_t count) {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) == 1) {
+      return (Bytes)_mm_maskz_loadu_epi8((1u << count) - 1, from);
+    } else if constexpr (sizeof(T) == 2) {
       return (Halves)_mm256_maskz_loadu_epi16((1u << count) - 1, from);
     } else {
       return (Vec)_mm512_maskz_loadu_epi32((1u << count * sizeof(T) / 4) - 1, from);
@@ -96,6 +105,12 @@ struct Avx512Primitives : GenericPrimitives<Isa, Real> {
 
   TK_INLINE static Bits zero_extend(Halves raw) {
     return (Bits)_mm512_cvtepu16_epi32((__m256i)raw);
+  }
+  TK_INLINE static Halves sign_extend(Bytes raw) {
+    return (Halves)_mm256_cvtepi8_epi16((__m128i)raw);
+  }
+  TK_INLINE static Vec from_int8(Bytes raw) {
+    return (Vec)_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32((__m128i)raw));
   }
   TK_INLINE static Vec from_fp16(Halves raw) { return (Vec)_mm512_cvtph_ps((__m256i)raw); }
   TK_INLINE static Halves to_fp16(Vec value) { return (Halves)_mm512_cvtps_ph((__m512)value, 0); }

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from ..._core import kernels, modes
 from ..._core.native import UnsupportedError
 from . import onnx, sharded
-from .operators import APPEND, BACKWARD, DECODE, FORWARD
+from .operators import APPEND, APPEND_INTO, BACKWARD, DECODE, DECODE_INTO, FORWARD
 
 # The operators' arguments from softmax_scale on, which change a score or hide it.
 Scoring = tuple[Any, ...]
@@ -85,18 +85,35 @@ def backward_of_a_part(
 
 
 def with_cache(
-    q: Tensor, k_cache: Tensor, v_cache: Tensor, rest: tuple[Any, ...], new: tuple[Any, ...] | None
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    out: Tensor | None,
+    rest: tuple[Any, ...],
+    appends: bool,
 ) -> tuple[Tensor, Tensor]:
-    """`rest` completes the arguments of DECODE, and `new` those of APPEND."""
+    """`rest` completes the arguments of DECODE or of APPEND."""
     _check_whole()
     outputs: tuple[Tensor, Tensor]
-    if new is None:
-        outputs = DECODE(q, k_cache, v_cache, *rest)
+    if out is None:
+        outputs = (APPEND if appends else DECODE)(q, k_cache, v_cache, *rest)
+    elif modes.needs_gradient((q, k_cache, v_cache, out, *rest)):
+        raise UnsupportedError(
+            "flash_attn_with_kvcache has no gradient, and with out takes no tensor that needs one. "
+            "Call it under torch.no_grad()."
+        )
     else:
-        outputs = APPEND(q, k_cache, v_cache, *rest, *new)
-        if not is_compiling() and not k_cache.is_inference():
-            torch.autograd.graph.increment_version((k_cache, v_cache))
+        lse: Any = (APPEND_INTO if appends else DECODE_INTO)(q, k_cache, v_cache, out, *rest)
+        outputs = out, lse
+        _mark_written(out)
+    if appends:
+        _mark_written(k_cache, v_cache)
     return outputs
+
+
+def _mark_written(*tensors: Tensor) -> None:
+    if not is_compiling() and not tensors[0].is_inference():
+        torch.autograd.graph.increment_version(tensors)
 
 
 def check_tensors(**named: object) -> None:
@@ -150,6 +167,6 @@ def _padding(q: Tensor, k: Tensor, v: Tensor) -> int:
     if q.is_nested:
         kernels.check_plain("attention", q)
     size = q.shape[-1] if q.dim() else 0
-    if size % 8 == 0 or size > 256 or q.element_size() != 2:
+    if size % 8 == 0 or size > 256 or q.element_size() != 2 or k.element_size() != 2:
         return 0
     return -size % 8 if k.shape[-1:] == v.shape[-1:] == (size,) else 0

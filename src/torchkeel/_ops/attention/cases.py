@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...attend import attention
 from ...flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from ..case import Case
+from ..case import NARROW, Case
 
 
 def _causal(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -51,6 +51,30 @@ def _decode(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return out
 
 
+def _step(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Quantises all of the keys and values into an empty cache."""
+    rows = torch.arange(len(q) + 1, device=q.device) * q.shape[1]
+    k_cache, v_cache = (torch.zeros_like(t).to(torch.float8_e4m3fn) for t in (k, v))
+    scale = torch.tensor(0.125, device=q.device)
+    out: Tensor = flash_attn_with_kvcache(
+        q.flatten(0, 1),
+        k_cache,
+        v_cache,
+        k.flatten(0, 1),
+        v.flatten(0, 1),
+        cache_seqlens=0,
+        causal=True,
+        cu_seqlens_q=rows,
+        k_descale=scale,
+        v_descale=scale,
+    )
+    return out.view_as(q)
+
+
+def _step_by_hand(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return _causal(q, *((t * 8).to(torch.float8_e4m3fn).double() / 8 for t in (k, v)))
+
+
 def _checkered(q: Tensor, k: Tensor) -> Tensor:
     places = torch.arange(k.shape[1], device=q.device)
     return (places[: q.shape[1], None] + places) % 3 > 0
@@ -80,6 +104,10 @@ def cases(families: Collection[str]) -> Iterator[Case]:
         for size in (64, 128, 256) if f"attention_{family}" in families else ():
             shapes = (2, queries, 2, size), (2, 176, 1, size), (2, 176, 1, size)
             yield Case(f"{name}, {size}", shapes, op, _causal, differentiable)
+    if "attention_decode" in families and "eight_bits" in families:
+        for length in 1, 40:
+            tokens = (3, length, 2, 64), (3, length, 1, 64), (3, length, 1, 64)
+            yield Case(f"a step on FP8, {length}", tokens, _step, _step_by_hand, False, NARROW)
     if "attention_forward" in families and "attention_masks" in families:
         given = (2, 40, 8, 64), (2, 76, 8, 64), (2, 76, 8, 64), (8, 40, 76), (8,)
         yield Case(

@@ -38,6 +38,8 @@ def attend(call: Any, _: object) -> tuple[Tensor, Tensor]:
             "attention with dropout, packed sequences or a block mask can't go into ONNX. Export "
             "the model in eval mode, with a padded batch and a dense mask."
         )
+    if call.k.itemsize == 1:
+        raise UnsupportedError("attention of 8 bits can't go into ONNX. Widen its inputs first.")
     precise = torch.promote_types(call.q.dtype, torch.float32)
     q, k, v = (tensor.transpose(1, 2).to(precise) for tensor in call[:3])
     k, v = (

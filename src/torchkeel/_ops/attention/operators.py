@@ -1,5 +1,6 @@
 """Shapes and gradients of the attention operators. Each gives an output and a log-sum-exp."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,11 +14,12 @@ from ..._core.operator import Arguments, Operator
 
 def _outputs(q: Tensor, v: Tensor, heads_first: bool = False) -> tuple[Tensor, Tensor]:
     *batch, rows, heads, _size = q.shape
-    lse = q.new_empty((*batch, heads, rows), dtype=torch.promote_types(q.dtype, torch.float32))
+    dtype = torch.bfloat16 if q.itemsize == 1 else q.dtype
+    lse = q.new_empty((*batch, heads, rows), dtype=torch.promote_types(dtype, torch.float32))
     shape = *batch, rows, heads, v.shape[-1]
     if heads_first and batch:
-        return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=q.dtype, device=q.device), lse
-    return q.new_empty(shape), lse
+        return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=dtype, device=q.device), lse
+    return q.new_empty(shape, dtype=dtype), lse
 
 
 def _bias_gradient(call: Arguments) -> Tensor:
@@ -81,17 +83,24 @@ class _Training(Operator[tuple[Tensor, ...]]):
 class _Forward(Operator[tuple[Tensor, Tensor]]):
     """Leaves a call that needs a gradient to TRAINING."""
 
-    no_gradient = (
-        "attention over a paged cache has no gradient. Gather the pages, and call it without "
-        "block_table."
-    )
+    def why_no_gradient(self, call: Arguments) -> str:
+        if call.k_descale is not None:
+            return "attention over keys and values of 8 bits has no gradient. Widen them first."
+        return (
+            "attention over a paged cache has no gradient. Gather the pages, and call it without "
+            "block_table."
+        )
 
     def fake(self, call: Arguments) -> tuple[Tensor, ...]:
         return _outputs(call.q, call.v, call.heads_first)
 
     def record(self, function: Any, inputs: Sequence[Any]) -> Any:
         trains = modes.needs_gradient(self._tensors(inputs)) or modes.is_transformed()
-        if not trains or self.named(inputs).block_table is not None:
+        if (
+            not trains
+            or (call := self.named(inputs)).block_table is not None
+            or call.k.itemsize == 1
+        ):
             return super().record(function, inputs)
         return TRAINING.record(function, inputs)[:2]
 
@@ -125,12 +134,15 @@ class _Decode(Operator[tuple[Tensor, Tensor]]):
         return _outputs(call.q, call.v_cache)
 
     def flops(self, call: Arguments) -> int:
-        batch, queries, heads, size = call.q.shape
-        keys = batch * _capacity(call.k_cache, call.block_table)
-        if _has_values(call.cache_seqlens):
-            new = getattr(call, "k", None)
-            keys = call.cache_seqlens.sum() + (0 if new is None else batch * new.shape[1])
-        return int(2 * keys * queries * heads * (size + call.v_cache.shape[-1]))
+        *rows, heads, size = call.q.shape
+        starts, new = call.cu_seqlens_q, getattr(call, "k", None)
+        keys = _capacity(call.k_cache, call.block_table)
+        pairs = math.prod(rows) * keys
+        if _has_values(call.cache_seqlens) and (starts is None or _has_values(starts)):
+            queries = rows[1] if starts is None else starts.diff().long()
+            added = 0 if new is None else new.shape[1] if starts is None else queries
+            pairs = (queries * (call.cache_seqlens.long() + added)).sum()
+        return int(2 * pairs * heads * (size + call.v_cache.shape[-1]))
 
 
 class _Append(_Decode):
@@ -138,8 +150,19 @@ class _Append(_Decode):
         raise UnsupportedError("vmap can't append to a cache. Pass the whole batch to one call.")
 
 
+class _Into(_Decode):
+    """Writes the output in place, and gives the log-sum-exp."""
+
+    def fake(self, call: Arguments) -> Any:
+        return super().fake(call)[1]
+
+    def vmap(self, size: int, dims: Sequence[int | None], inputs: Sequence[Any]) -> Any:
+        raise UnsupportedError("vmap takes no out. Leave it out, and use the result.")
+
+
 FORWARD = _Forward("attention_forward")
 TRAINING = _Training("attention_training")
 BACKWARD = _Backward("attention_backward")
 DECODE = _Decode("attention_decode")
 APPEND = _Append("attention_append")
+DECODE_INTO, APPEND_INTO = _Into("attention_decode_into"), _Into("attention_append_into")

@@ -15,6 +15,7 @@ _DIMENSIONS = {
     **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), (None, None)),
     "alibi_slopes": (-2, -1),
     "sinks": (None, -1),
+    **dict.fromkeys(("q_descale", "k_descale", "v_descale"), (-2, -1)),
 }
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...grouped import grouped_bmm, grouped_mm, grouped_outer
-from ..case import Case
+from ..case import NARROW, Case
 
 
 def _grouped(label: str, **lengths: int) -> Iterator[Case]:
@@ -33,8 +33,22 @@ def _grouped(label: str, **lengths: int) -> Iterator[Case]:
         yield Case(name + label, shapes, partial(run, op), partial(define, equation))
 
 
+def _of_int8(x: Tensor, w: Tensor, by_hand: bool = False) -> Tensor:
+    stored = (w * 16).round().to(torch.int8)
+    scale = 2.0 ** -torch.arange(2.0, 2 + len(w), device=w.device)
+    if by_hand:
+        return (x.view(len(w), -1, x.shape[1]) @ (stored * scale[:, None, None]).double()).flatten(
+            0, 1
+        )
+    offs = torch.arange(1, len(w) + 1, device=w.device) * len(x) // len(w)
+    return grouped_mm(x, stored, offs=offs, w_scale=scale)
+
+
 def cases(families: Collection[str]) -> Iterator[Case]:
     if "grouped_gemm" in families:
         yield from _grouped("", r=150, k=72, n=40)
         # The Xe kernels take only multiples of 32.
         yield from _grouped(", aligned", r=160, k=96, n=64)
+    if "grouped_gemm" in families and "eight_bits" in families:
+        shapes, by_hand = ((150, 72), (3, 72, 40)), partial(_of_int8, by_hand=True)
+        yield Case("grouped_mm, int8 weights", shapes, _of_int8, by_hand, False, NARROW)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core import refusal
 from ..._core.operator import Arguments, Operator
 
 
@@ -89,4 +90,33 @@ class _Outer(_Bilinear):
         return int(2 * call.a.numel() * call.b.shape[2])
 
 
+class _Scaled(Operator[Tensor]):
+    """grouped_mm with weights of 8 bits. Only activations that are wider have a gradient."""
+
+    def fake(self, call: Arguments) -> Any:
+        return call.x.new_empty(call.x.shape[0], call.w.shape[-1], dtype=call.out_dtype)
+
+    def keep(self, call: Arguments, results: Any) -> Sequence[Any]:
+        return call.w, call.offs, call.w_scale, call.x_scale is None, refusal.describe(call)
+
+    def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
+        (w, offs, scale, is_wide, likes), (grad,) = kept, grads
+        names = ("w", "w_scale") if is_wide else ("x", "w", "x_scale", "w_scale")
+        found: dict[str, Tensor | None] = {}
+        if lacking := next((name for name in names if getattr(needed, name)), None):
+            why = f"grouped_mm: {lacking} gets no gradient where w has 8 bits. Detach it."
+            found |= zip(needed._fields, refusal.gradients(why, grads, likes), strict=True)
+        if needed.x and is_wide:
+            # A matrix of scales has one for each column, and a vector one for each group.
+            scale = (
+                scale[..., None] if scale.dim() == 2 else scale.mT if scale.dim() == 3 else scale
+            )
+            found["x"] = self(grad, w.mT, offs, None, scale, grad.dtype)
+        return found
+
+    def flops(self, call: Arguments) -> int:
+        return MM.flops(call)
+
+
+SCALED = _Scaled("grouped_mm_scaled")
 MM, BMM, OUTER = _Mm("grouped_mm"), _Bmm("grouped_bmm"), _Outer("grouped_outer")
