@@ -401,6 +401,12 @@ void attention_decode(const AttentionProblem& p, const Context& context) {
   run_tiles<Task>(context, p, Tiling(p, Owns::kQueries, p.heads, p.heads, splits, Task::kStep),
                   scoring, partials);
   for_each_task(context, splits * rows / 1024, rows, 0, [&](int64_t row, char*) {
+    if (p.q_used) {  // It has the sequences of a mixed step that decode.
+      const int token = row % p.q_rows;
+      auto start = [&](int part)
+                       TK_INLINE_LAMBDA { return p.first_row(p.q_starts, p.q_rows, part); };
+      if (p.sequence(last_up_to(token, p.parts(), start)).q.length == 0) return;
+    }
     merge_splits<Isa>(p, scoring.factor, partials, splits, row);
   });
 }

@@ -1,5 +1,6 @@
 // Chooses the kernel for attention on the CPU.
 #include <cstring>
+#include <vector>
 
 #include "common/attention/families.h"
 #include "common/attention/tiling.h"
@@ -63,25 +64,58 @@ void decode(const AttentionProblem& p, const Context& context) {
   attention_decode<Isa, Real, false>(p, context);
 }
 
+template <Family kFamily>
+void run(const AttentionProblem& p, const Context& context) {
+  with_kernel<kFamily>(p.dtype, context.path, [&](auto isa, auto real) {
+    if constexpr (kFamily == Family::kDecode) {
+      decode<decltype(isa), decltype(real)>(p, context);
+    } else {
+      attention_forward<decltype(isa), decltype(real), kFamily>(p, context);
+    }
+  });
+}
+
+// Decoding reads the keys once for each token, where the others need a vector's worth of rows.
+bool are_few(const AttentionProblem& p, double queries) {
+  return queries < 2 || queries * p.group() <= 4;
+}
+
+// In a step over a cache, gives each sequence to the kernel that suits it. Says whether it did.
+bool run_mixed(const AttentionProblem& p, const Context& context) {
+  using keel::receipt::has_family;
+  if (!p.q_starts || (p.k_starts && !p.pages) || p.q_used || p.softmax || p.splits > 0 ||
+      p.scores.dropout > 0 || !has_family(family_name(Family::kDecode)) ||
+      !has_family(family_name(p.pages ? Family::kPrefill : Family::kForward))) {
+    return false;
+  }
+  std::vector<int32_t> used(2 * p.batch);  // in decoding, and then in prefill
+  int tokens[2] = {};
+  for (int i = 0; i < p.batch; ++i) {
+    const int queries = p.stored(p.part_of(i)).q.length, side = !are_few(p, queries);
+    tokens[side] += used[side * p.batch + i] = queries;
+  }
+  // Decoding would leave threads idle, which the other kernel gives a KV head each.
+  if (tokens[0] < context.threads || tokens[1] == 0) return false;
+  AttentionProblem share = p;
+  share.q_used = {used.data(), 1, false};
+  run<Family::kDecode>(share, context);
+  share.q_used = share.q_used.from(p.batch);
+  p.pages ? run<Family::kPrefill>(share, context) : run<Family::kForward>(share, context);
+  return true;
+}
+
 }  // namespace
 
 void attention(const AttentionProblem& p, const Context& context) {
-  // Decoding reads the keys once for each token, where the others need a vector's worth of rows.
-  const bool has_few_queries = mean_queries(p) < 2 || mean_queries(p) * p.group() <= 4;
-  with_family(p, has_few_queries, [&](auto family) {
-    constexpr Family kFamily = decltype(family)::value;
-    with_kernel<kFamily>(p.dtype, context.path, [&](auto isa, auto real) {
-      if constexpr (kFamily == Family::kDecode) {
-        decode<decltype(isa), decltype(real)>(p, context);
-      } else {
-        attention_forward<decltype(isa), decltype(real), kFamily>(p, context);
-      }
-      for_unused(
-          p,
-          [&](const Sequence& s) { clear(p.out, s.q, p.heads, p.value_size * size_of(p.dtype)); },
-          [&](int64_t index) { write_no_softmax<decltype(real)>(p, index); });
-    });
-  });
+  if (run_mixed(p, context)) return;
+  with_family(p, are_few(p, mean_queries(p)),
+              [&](auto family) { run<decltype(family)::value>(p, context); });
+  for_unused(
+      p, [&](const Sequence& s) { clear(p.out, s.q, p.heads, p.value_size * size_of(p.dtype)); },
+      [&](int64_t index) {
+        p.dtype == DType::kFp64 ? write_no_softmax<double>(p, index)
+                                : write_no_softmax<float>(p, index);
+      });
 }
 
 void attention_backward(const AttentionProblem& p, const AttentionGradients& gradients,

@@ -48,6 +48,13 @@ def test_a_step_in_float64(device):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("page_size", [0, 16])
+def test_many_sequences_decode_while_some_prefill(device, page_size):
+    queries = [1] * 20 + [33, 0, 2, 9] + [1] * 20
+    step = Step(queries, [*range(44)], size=16, page_size=page_size, options={"causal": True})
+    step.check(device, torch.bfloat16)
+
+
 @pytest.mark.parametrize("queries", [[1, 1], [1, 300]])
 def test_long_caches_of_8_bits(device, queries):
     step = Step(queries, [7000, 2500], stored=torch.int8, page_size=64)

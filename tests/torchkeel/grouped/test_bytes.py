@@ -20,7 +20,7 @@ SMALL = Product([5, 0, 9], k=130, n=20)
 
 
 @given(
-    st.lists(st.sampled_from([1, 0, 3, 32, 50, 70, 200]), min_size=1, max_size=3),
+    st.lists(st.sampled_from([1, 0, 3, 6, 16, 32, 50, 70, 130]), min_size=1, max_size=3),
     st.tuples(*[st.sampled_from([260, 1, 7, 32, 128, 129, 200, 0])] * 2),
     st.tuples(st.sampled_from(BYTES), st.sampled_from(FORMS), st.booleans()),
     st.sampled_from([*WIDE, *FP8]),
@@ -148,27 +148,28 @@ def test_with_torchs_tools(any_device):
 @pytest.mark.parametrize("dtype", [torch.float32, FP8[0]], ids=dtype_id)
 def test_experts(any_device, dtype):
     def random(*shape):
-        return torch.randn(shape, device=any_device)
+        """Small integers, whose sums are exact in any order."""
+        return torch.randint(-7, 8, shape, device=any_device).float()
 
     index, weights = torch.randint(-1, 4, (9, 2), device=any_device), random(9, 2)
     given = {
         "x": random(9, 40).requires_grad_(),
-        "up": quantised(random(4, 40, 24) * 20, FP8[0]),
-        "down": quantised(random(4, 24, 40) * 20, torch.int8),
+        "up": quantised(random(4, 40, 24), FP8[0]),
+        "down": quantised(random(4, 24, 40), torch.int8),
         "up_scale": scales(4, 24, device=any_device),
         "down_scale": scales(4, device=any_device),
     }
     if dtype in FP8:
-        given["x"] = quantised(random(9, 40) * 20, dtype)
+        given["x"] = quantised(random(9, 40), dtype)
         given["x_scale"] = scales(9, device=any_device)
     wide = torch.bfloat16 if dtype in FP8 else dtype
     x, up, down = (Product.values(given, name).to(wide) for name in ("x", "up", "down"))
     rest = {"index": index, "weights": weights, "activation": functional.relu}
     found = torchkeel.experts(**given, **rest)
     expected = torchkeel.experts(x.requires_grad_(), up=up, down=down, **rest)
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
     if dtype not in FP8:
         grads = (torch.autograd.grad(y.sum(), t) for y, t in ((found, given["x"]), (expected, x)))
-        torch.testing.assert_close(*grads)
+        torch.testing.assert_close(*grads, rtol=0, atol=0)
     with pytest.raises(RuntimeError, match="so down_scale must be given"):
         torchkeel.experts(**given | {"down_scale": None}, **rest)
