@@ -24,6 +24,10 @@ on:
         description: Any of wheel, sdist and conda, with spaces between
         type: string
         default: wheel
+      arch:
+        description: x86_64 or aarch64; by default the build runner's
+        type: string
+        default: ""
       receipt:
         type: string
         default: ""
@@ -135,13 +139,14 @@ jobs:
             ccache-
       - name: Build
         env:
+          ARCH: ${{ inputs.arch }}
           BACKEND: ${{ matrix.backend }}
           FORMATS: ${{ inputs.formats }}
           RECEIPT: ${{ inputs.receipt }}
         run: |
           read -ra formats <<<"$FORMATS"
           "$(keel path ci)/build" "$PROJECT" --backend "$BACKEND" --receipt "$RECEIPT" \
-            "${formats[@]/#/--format=}"
+            "${formats[@]/#/--format=}" ${ARCH:+"--arch=$ARCH"}
       # With the debug symbols in dist/debug, which gdb finds through the hidden folder .build-id.
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         with:

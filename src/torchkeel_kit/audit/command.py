@@ -142,11 +142,11 @@ def _of_artifacts(
         except InputError as error:
             print(f"keel: error: {error}", file=sys.stderr)
             unreadable[word if wanted[word] else str(Path(word))] = str(error)
-    known = [*map(targets.of_release, releases.minors())]
-    if arguments.python:
-        known = [replace(target, pythons=(arguments.python,)) for target in known]
     results, reading = {}, Reading()
     for artifact in artifacts:
+        known = targets.known_for(artifact)
+        if arguments.python:
+            known = [replace(target, pythons=(arguments.python,)) for target in known]
         setting = Setting(known, asked=minors)
         if index and (artifact.by_name or arguments.deps) and artifact.format != "conda":
             from .dependencies.on_index import OnIndex

@@ -46,8 +46,8 @@ class Loader:
             whose = "this" if target.is_installed else "PyPI's"
             reason = f"needs {some(other_builds, 1)}, which {whose} torch doesn't bring"
             return Verdict(Outcome.OTHER_BUILD, reason)
-        if architecture != releases.ARCHITECTURE and not target.is_installed:
-            facts = releases.ARCHITECTURE
+        if architecture != target.architecture and not target.is_installed:
+            facts = target.architecture
             return unknown(f"is built for {architecture}, and keel's facts are of {facts}")
         libraries = [*load.missing_libraries(), *load.unreached_siblings()]
         symbols = [

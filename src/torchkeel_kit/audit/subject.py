@@ -55,7 +55,7 @@ class Subject:
             for member in self.layout.scope(library):
                 users.setdefault(member, set())
         self.uses = {library: abi.use_of(library, self.layout, users) for library in users}
-        known = setting.releases or [*map(targets.of_release, releases.minors())]
+        known = setting.releases or targets.known_for(artifact)
         self.targets = {target.minor: target for target in known}
         self.versions = frozenset(t.version for t in (*known, setting.installed) if t)
         self.code = Code(

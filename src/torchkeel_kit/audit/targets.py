@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .. import releases
 from ..artifacts.elf import Elf
-from ..artifacts.model import Binary
+from ..artifacts.model import Artifact, Binary
 from ..releases import Provided, exports
 
 
@@ -22,18 +22,28 @@ class Target:
     on_disk: Callable[[Binary, str], Elf | None] | None = None
     # It is read from an environment, and need not be PyPI's build.
     is_installed: bool = False
+    architecture: str = releases.ARCHITECTURE
 
     @property
     def minor(self) -> str:
         return releases.minor_of(self.version)
 
 
-def of_release(minor: str) -> Target:
-    release = releases.release(minor)
+def of_release(minor: str, architecture: str = releases.ARCHITECTURE) -> Target:
+    """Of x86-64, where there are no facts for `architecture`."""
+    if not releases.has(minor, architecture):
+        architecture = releases.ARCHITECTURE
+    release = releases.release(minor, architecture)
 
     def exported(soname: str, symbol: str) -> bool:
-        return minor in exports.table(soname).minors_with(symbol)
+        return minor in exports.table(soname, architecture).minors_with(symbol)
 
-    return Target(
-        release.version, release.libraries, exported, tuple(release.pythons), release.cuda
-    )
+    facts = release.version, release.libraries, exported, tuple(release.pythons), release.cuda
+    return Target(*facts, architecture=architecture)
+
+
+def known_for(artifact: Artifact) -> list[Target]:
+    """Each known release, for the artifact's architecture."""
+    named = artifact.architectures or {one.elf.architecture for one in artifact.libraries}
+    architecture = min(named) if len(named) == 1 else releases.ARCHITECTURE
+    return [of_release(minor, architecture) for minor in releases.minors()]

@@ -17,7 +17,7 @@ from ..artifacts import elf, sonames
 from ..artifacts.window import Window
 from ..errors import InputError, KeelError
 from ..progress import step
-from ..releases import ARCHITECTURE, DATA, SCHEMA, Provided, exports, minors, order, release
+from ..releases import ARCHITECTURE, SCHEMA, Provided, exports, folder_of, minors, order, release
 from ..releases.symbols import is_shim
 from . import isolation, process, pypi
 
@@ -45,37 +45,40 @@ exchange.write_text(json.dumps({"scopes": scopes, "mapped": mapped, "cuda": torc
 """
 
 
-def record(minor: str, python: str | None) -> None:
+def record(minor: str, python: str | None, emulated: str | None = None) -> None:
     """Writes the facts on `minor` into the kit's data, replacing any that it has."""
     if not re.fullmatch(r"\d+\.\d+", minor):
         raise InputError(f"{minor!r} is not a minor release. Write it as in 2.17.")
     if (platform.system(), platform.machine()) != ("Linux", ARCHITECTURE):
         raise InputError(f"the data is of {ARCHITECTURE} Linux. Record it on such a machine.")
-    patches = _patches(minor)
+    architecture = emulated or ARCHITECTURE
+    patches = _patches(minor, architecture)
     *earlier, version = sorted(patches, key=order)
     python = python or (release(minor).python if minor in minors() else patches[version][0])
     cache.root().mkdir(parents=True, exist_ok=True)
     # In the cache, where uv can link files instead of copying them.
     with step(f"recording torch {version}"), tempfile.TemporaryDirectory(dir=cache.root()) as temp:
         prefix = Path(temp) / "env"
-        pypi.create(prefix, python)
+        pypi.create(prefix, python, emulated)
         pypi.install(prefix, [f"torch=={version}"])
         site = prefix / "lib" / f"python{python}" / "site-packages"
         libraries = _libraries(site)
         observed = _observe(prefix, libraries)
-        shims = _shims(libraries)
-        for patch in earlier:
+        # Builds for every architecture link against the shims of the one.
+        shims = {} if emulated else _shims(libraries)
+        for patch in () if emulated else earlier:
             target = Path(temp) / patch
             pypi.install(prefix, [f"torch=={patch}"], "--no-deps", "--no-cache", "--target", target)
             older = _shims(_libraries(target))
             shims = {name: shims[name] & older.get(name, set()) for name in shims}
-        _record_host(Path(temp) / "host")
+        if not emulated:
+            _record_host(Path(temp) / "host")
     provided = {}
     for path, library in libraries.items():
         # A vendor library's interface is C. The C++ that some leak would double the data.
         whole = sonames.TORCH.match(path.name)
         symbols = [name for name in library.exports if whole or not name.startswith("_Z")]
-        exports.fresh_table(path.name).write_with(minor, symbols)
+        exports.fresh_table(path.name, architecture).write_with(minor, symbols)
         provided[path.name] = Provided(
             path=str(path.relative_to(site)),
             loaded=observed["scopes"][str(path)],
@@ -91,7 +94,7 @@ def record(minor: str, python: str | None) -> None:
         "libraries": {name: asdict(provided[name]) for name in sorted(provided)},
         "shims": {name: sorted(symbols) for name, symbols in shims.items()},
     }
-    (DATA / f"{minor}.json").write_text(json.dumps(facts, indent=0) + "\n")
+    (folder_of(architecture) / f"{minor}.json").write_text(json.dumps(facts, indent=0) + "\n")
 
 
 def _record_host(prefix: Path) -> None:
@@ -108,7 +111,7 @@ def _read(path: Path) -> elf.Elf:
         return elf.read(Window(stream))
 
 
-def _patches(minor: str) -> dict[str, list[str]]:
+def _patches(minor: str, architecture: str) -> dict[str, list[str]]:
     """Each patch release on the index, with the Pythons that it has wheels for, oldest first."""
     finder = unearth.PackageFinder(
         index_urls=filter(None, [index_config.index_url()]), ignore_compatibility=True
@@ -118,7 +121,7 @@ def _patches(minor: str) -> dict[str, list[str]]:
         version = Version(package.version or "0")
         if package.link.is_wheel and not (version.is_prerelease or version.local):
             for tag in parse_wheel_filename(package.link.filename)[3]:
-                if re.fullmatch(rf"manylinux\w+{ARCHITECTURE}", tag.platform):
+                if re.fullmatch(rf"manylinux\w+{architecture}", tag.platform):
                     found.setdefault(str(version), set()).add(f"3.{tag.interpreter[3:]}")
     if not found:
         raise InputError(f"the index has no torch {minor}. Check the release and the network.")

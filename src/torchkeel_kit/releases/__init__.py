@@ -1,8 +1,8 @@
-"""Facts about each torch release as PyPI ships it for x86-64 Linux.
+"""Facts about each torch release as PyPI ships it for Linux.
 
 `python -m torchkeel_kit.releases VERSION` records a release in `data/`, and `keel audit --learn` in
-a folder of the user's that has the same form. CMake's configure step imports this module, so it
-uses the standard library alone.
+a folder of the user's that has the same form. Those are of x86-64; another architecture's are in a
+folder within. CMake's configure step imports this module, so it uses the standard library alone.
 """
 
 import functools
@@ -106,21 +106,31 @@ def shims(minor: str) -> dict[str, frozenset[str]]:
     return {soname: frozenset(names) for soname, names in _stored(minor)["shims"].items()}
 
 
+def folder_of(architecture: str) -> Path:
+    return DATA if architecture == ARCHITECTURE else DATA / architecture
+
+
+def has(minor: str, architecture: str) -> bool:
+    """Whether a known release is recorded for that architecture too."""
+    return architecture == ARCHITECTURE or (folder_of(architecture) / f"{minor}.json").is_file()
+
+
 @functools.cache
-def release(minor: str) -> Release:
-    facts = _stored(minor)
+def release(minor: str, architecture: str = ARCHITECTURE) -> Release:
+    facts = _stored(minor, architecture)
     libraries = {name: Provided(**entry) for name, entry in facts["libraries"].items()}
     return Release(facts["version"], facts["cuda"], facts["python"], facts["pythons"], libraries)
 
 
 @functools.cache
-def _stored(minor: str) -> Any:
+def _stored(minor: str, architecture: str = ARCHITECTURE) -> Any:
     if minor not in minors():
         raise InputError(
             f"this keel has no facts on torch {minor}. Choose from {', '.join(minors())}, "
             f"or run `keel audit --learn {minor}` if it is a later release."
         )
-    facts = json.loads((learned_folders().get(minor, DATA) / f"{minor}.json").read_text())
+    learnt = learned_folders().get(minor) if architecture == ARCHITECTURE else None
+    facts = json.loads(((learnt or folder_of(architecture)) / f"{minor}.json").read_text())
     if facts["schema"] != SCHEMA:
         raise InputError(f"{DATA} {MISMATCH}")
     return facts

@@ -4,11 +4,14 @@ import argparse
 import sys
 
 from ..cli import reporting_errors
+from ..matrix import recording
+from ..matrix.emulation import EMULATED
 from .learning import record, record_pythons
 
 parser = argparse.ArgumentParser(prog="python -m torchkeel_kit.releases", description=__doc__)
 parser.add_argument("minors", nargs="*", metavar="MINOR", help="a minor release, such as 2.17")
 parser.add_argument("--python", help="the Python to pair it with (default: see CONTRIBUTING.md)")
+parser.add_argument("--arch", choices=sorted(EMULATED), help="add its facts, under qemu")
 parser.add_argument("--cpython", action="store_true", help="record what each CPython exports")
 
 
@@ -19,7 +22,10 @@ def main() -> int:
     elif not arguments.minors:
         parser.error("name a minor release, or give --cpython")
     for minor in arguments.minors:
-        record(minor, arguments.python)
+        if arguments.arch:
+            recording.record(minor, arguments.python, arguments.arch)
+        else:
+            record(minor, arguments.python)
     return 0
 
 

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import InputError
-from . import DATA, MISMATCH, SCHEMA, learned_folders, order
+from . import ARCHITECTURE, MISMATCH, SCHEMA, folder_of, learned_folders, order
 
 # The table of the host's libraries. Its one "release" is that of glibc.
 HOST = "host"
@@ -64,18 +64,19 @@ class Table:
         return b"0"
 
 
-def fresh_table(soname: str) -> Table:
-    return Table(DATA / "exports" / f"{soname}.txt.xz")
+def fresh_table(soname: str, architecture: str = ARCHITECTURE) -> Table:
+    return Table(folder_of(architecture) / "exports" / f"{soname}.txt.xz")
 
 
 class Tables:
     """The kit's table of one library, with those of the releases that were learned."""
 
-    def __init__(self, soname: str) -> None:
-        self._own = fresh_table(soname)
+    def __init__(self, soname: str, architecture: str = ARCHITECTURE) -> None:
+        self._own = fresh_table(soname, architecture)
         self._learned = {
             minor: Table(folder / "exports" / f"{soname}.txt.xz")
             for minor, folder in learned_folders().items()
+            if architecture == ARCHITECTURE
         }
 
     def minors_with(self, symbol: str) -> frozenset[str]:
@@ -85,7 +86,11 @@ class Tables:
         return found
 
 
-table = functools.cache(Tables)
+_tables = functools.cache(Tables)
+
+
+def table(soname: str, architecture: str = ARCHITECTURE) -> Tables:
+    return _tables(soname, architecture)
 
 
 def on_every_host(symbol: str) -> bool:

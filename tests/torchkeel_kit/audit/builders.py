@@ -82,6 +82,10 @@ def for_aarch64(elf: bytes) -> bytes:
     return elf[:18] + struct.pack("<H", 183) + elf[20:]
 
 
+def for_ppc64le(elf: bytes) -> bytes:
+    return elf[:18] + struct.pack("<H", 21) + elf[20:]
+
+
 def fatbin(*entries: tuple[int, int, int]) -> bytes:
     """Each entry is (kind, architecture, flags)."""
     body = b"".join(

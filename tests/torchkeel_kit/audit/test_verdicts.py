@@ -166,8 +166,20 @@ def test_its_own_undefined_function_fails(of):
     assert "nothing that it links defines" in of(stable("_ZN3ext6kernelEv")).reason("2.16")
 
 
+def test_aarch64_is_judged_by_its_own_torch(of):
+    def on_arm(binary):
+        return of(make.for_aarch64(binary), tag="py3-none-manylinux_2_28_aarch64")
+
+    assert on_arm(stable(SHIM_2_13)).on(True) == since("2.13")
+    # Only the build for x86-64 has MKL.
+    assert (
+        of(stable("mkl_get_max_threads")).on(True),
+        on_arm(stable("mkl_get_max_threads")).on(False),
+    ) == (ALL, ALL)
+
+
 def test_another_architecture_is_unknown_but_still_gets_its_minimum(of):
-    found = of(make.for_aarch64(stable(SHIM_2_13)), tag="py3-none-manylinux_2_28_aarch64")
+    found = of(make.for_ppc64le(stable(SHIM_2_13)), tag="py3-none-manylinux_2_28_ppc64le")
     assert (found.on(True), found.report["libraries"][0]["min_torch"]) == ([], "2.13")
     assert found.report["min_torch"] == "2.13"
     assert found.on(None) == ALL

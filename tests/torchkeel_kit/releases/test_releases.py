@@ -43,6 +43,16 @@ def test_each_releases_files_agree(minor):
         assert all(minor in exports.table(soname).minors_with(name) for name in names)
 
 
+@pytest.mark.parametrize("minor", releases.minors())
+def test_aarch64_has_each_release_with_every_shim_that_a_build_links_against(minor):
+    assert releases.release(minor, "aarch64").version == releases.release(minor).version
+    table = exports.table("libtorch_cpu.so", "aarch64")
+    lacked = {
+        n for n in releases.shims(minor)["libtorch_cpu.so"] if minor not in table.minors_with(n)
+    }
+    assert {name for name in lacked if "mkl" not in name} == set()
+
+
 def test_an_unknown_release_is_refused():
     with pytest.raises(InputError, match=r"no facts on torch 2\.8\. Choose from 2\.9, "):
         releases.shims("2.8")
@@ -67,11 +77,9 @@ def test_one_step_records_a_new_release(tmp_path, monkeypatch):
     shims = {"2.99.0": ("torch_old",), "2.99.1": ("torch_old", "torch_new")}
     monkeypatch.setenv("UV_DEFAULT_INDEX", fake_torch.index(tmp_path / "index", shims))
     monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "cache"))
-    for module in (recording, exports):
-        monkeypatch.setattr(module, "DATA", tmp_path / "data")
+    monkeypatch.setattr(releases, "DATA", tmp_path / "data")
     python = "{}.{}".format(*sys.version_info)
     recording.record("2.99", python)
-    monkeypatch.setattr(releases, "DATA", tmp_path / "data")
     monkeypatch.setattr(releases, "minors", lambda: ["2.99"])
     release = releases.release("2.99")
     assert (release.version, release.cuda, release.python) == ("2.99.1", "13.0", python)

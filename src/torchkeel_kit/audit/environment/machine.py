@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -69,10 +70,11 @@ class Machine:
         minor = releases.minor_of(version)
         if not self._read(folder / "libtorch_cpu.so"):  # as where torch is built from its source
             say(f"{folder} has no libtorch_cpu.so, so PyPI's torch {minor} stands in for it")
-            recorded_target = targets.of_release(minor)
+            recorded_target = targets.of_release(minor, platform.machine())
             return replace(recorded_target, version=version, pythons=pythons, is_installed=True)
         roots = {name: folder / name for name in _LOADED}
-        recorded = releases.release(minor).libraries if minor in releases.minors() else {}
+        is_known = minor in releases.minors()
+        recorded = targets.of_release(minor, platform.machine()).libraries if is_known else {}
         # Its Python code loads a few more.
         roots |= {n: site / entry.path for n, entry in recorded.items() if entry.loaded != "no"}
         loaded = self._closure(roots)

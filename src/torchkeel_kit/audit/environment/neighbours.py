@@ -5,7 +5,6 @@ import functools
 import posixpath
 from dataclasses import replace
 
-from ... import releases
 from ...artifacts.elf import Elf
 from ...artifacts.layout import Layout
 from ...artifacts.model import CONDA_TORCH, Artifact, Binary
@@ -75,7 +74,7 @@ class Neighbours:
 
             return replace(target, pythons=(self._environment.python,), on_disk=on_disk)
 
-        known = [here(targets.of_release(minor)) for minor in releases.minors()]
+        known = [*map(here, targets.known_for(artifact))]
         imports = functools.partial(self.reading.verdict, self) if follows else None
         setting = Setting(known, self.torch and here(self.torch), suppliers, imports)
         return Subject(artifact, suppliers, setting)
