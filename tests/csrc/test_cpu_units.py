@@ -40,7 +40,7 @@ def test_each_function_of_a_tuned_unit_names_its_instruction_set():
 
 
 def test_only_an_architectures_own_folder_names_its_instruction_sets():
-    named = re.compile(r"__AVX|__AMX|immintrin|_mm\d*_|\b(avx2|avx512|avx512_bf16|amx)::")
+    named = re.compile(r"__AVX|__AMX|immintrin|\b_mm\d*_|\b(avx2|avx512|avx512_bf16|amx)::")
     sources = [path for path in (REPOSITORY / "csrc").rglob("*") if path.is_file()]
     found = {path.parent for path in sources if named.search(path.read_text())}
     own = REPOSITORY / "csrc" / "cpu" / "arch" / "x86_64"

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import sys
 import zipfile
 
 import pytest
@@ -24,9 +26,20 @@ def project(tmp_path_factory, kit):
     return folder / "my-ops"
 
 
-def test_the_readme_of_a_new_project(project, kit):
-    commands = re.search(r"```sh\n(.*?)pip install", (project / "README.md").read_text(), re.S)[1]
-    output = sh(commands, project, kit)
+def readme_commands(project):
+    return re.findall(r"```sh\n(.*?)(?:pip install|```)", (project / "README.md").read_text(), re.S)
+
+
+def test_the_readmes_commands_for_editing(project, kit, tmp_path):
+    editing, _ = readme_commands(project)
+    sh(f"uv venv -q --system-site-packages -p {shlex.quote(sys.executable)} venv", tmp_path, kit)
+    output = sh(editing, project, tmp_path / "venv/bin", kit, VIRTUAL_ENV=tmp_path / "venv")
+    assert re.search(r"\d+ passed", output)
+
+
+def test_the_readmes_commands_for_shipping(project, kit):
+    _, shipping = readme_commands(project)
+    output = sh(shipping, project, kit)
     rows = [re.split(r"\s{2,}", line.strip())[1:] for line in output.splitlines()[-2:]]
     assert rows == [["pypi", "passed", "passed"], ["pypi", *["loads; device absent"] * 2]] or (
         rows == [["pypi", "passed", "passed"]] * 2  # on a machine with a GPU

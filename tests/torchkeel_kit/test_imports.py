@@ -33,7 +33,7 @@ USES = {
     "port": {"audit", "build"},
     "hooks": {"audit", "build", "cli"},
     "learning": {"matrix"},
-    "record": {"cli", "learning"},
+    "record": {"cli", "learning", "matrix"},
 }
 
 

@@ -159,10 +159,11 @@ def test_an_expanded_cache_is_not_written_to(any_device, name, compiles):
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8], ids=str)
 @pytest.mark.parametrize("good", FUNCTIONS)
-def test_a_type_without_kernels_is_unsupported(any_device, good, dtype):
+def test_8_bits_without_scales_are_unsupported(any_device, good, dtype):
     arguments = moved(good(), any_device)
     arguments |= {name: arguments[name].to(dtype) for name in arguments if name[0] in "qkv"}
-    with pytest.raises(torchkeel.UnsupportedError, match="q must be float16, bfloat16"):
+    message = "q must be float16, bfloat16" if dtype == torch.int8 else "needs k_descale"
+    with pytest.raises(torchkeel.UnsupportedError, match=message):
         FUNCTIONS[good](**arguments)
 
 
@@ -216,7 +217,9 @@ SIGNATURES = {
     "with_kvcache": "q, k_cache, v_cache, k=None, v=None, rotary_cos=None, rotary_sin=None, "
     "cache_seqlens=None, cache_batch_idx=None, cache_leftpad=None, block_table=None, "
     "softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0, rotary_interleaved=True, "
-    "alibi_slopes=None, num_splits=0, return_softmax_lse=False",
+    "alibi_slopes=None, num_splits=0, return_softmax_lse=False, "
+    # These are ours.
+    "cu_seqlens_q=None, q_descale=None, k_descale=None, v_descale=None, out=None",
 }
 
 

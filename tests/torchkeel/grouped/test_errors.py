@@ -45,7 +45,7 @@ def test_types(any_device, form):
     with pytest.raises(RuntimeError, match="must be float16, bfloat16, float32 or float64"):
         form(left.long(), right.long(), offs)
     with pytest.raises(RuntimeError, match=r"[wb] must be float16, .* found Float8"):
-        form(left, right.to(torch.float8_e4m3fn), offs)
+        form(left, right.to(torch.float8_e4m3fnuz), offs)
     with pytest.raises(RuntimeError, match="offs must be int32 or int64, found float32"):
         form(left, right, offs.float())
     with pytest.raises(RuntimeError, match=r"offs must be \[groups\], found shape \[1, 2\]"):

@@ -1,6 +1,7 @@
 """Builds one extension against torch's own headers and against ours, and compares the two."""
 
 import email
+import fnmatch
 import json
 import shlex
 import shutil
@@ -89,11 +90,19 @@ def test_the_wheel_is_for_every_python_and_torch(wheel):
         fields = email.message_from_bytes(archive.read(f"{info}/METADATA"))
     assert fields.get_all("Requires-Dist") == ["torch>=2.10", "packaging"]
     assert {"sample/_C.abi3.so", f"{info}/licenses/LICENSE"} <= {*names}
-    assert f"{info}/licenses/keel-port/torch.txt" in names
+    assert fnmatch.filter(names, f"{info}/licenses/third-party/torch-headers-*/torch.txt")
     audit = json.loads(sh(f"{sys.executable} -m torchkeel_kit audit --json {wheel}", wheel.parent))
     assert audit["artifacts"][0]["findings"] == []
 
 
-def test_the_same_sources_give_the_same_bytes(wheel, tmp_path):
+def test_an_sdist_gives_the_same_files_but_for_its_name_in_the_bill(wheel, tmp_path):
     sdist = shutil.make_archive(tmp_path / "sample-1.2", "gztar", SAMPLE.parent, "sample")
-    assert files.sha256(Path(port(sdist, "--out", tmp_path).stdout.strip())) == files.sha256(wheel)
+    other = port(sdist, "--out", tmp_path).stdout.strip()
+    with zipfile.ZipFile(wheel) as first, zipfile.ZipFile(other) as second:
+        assert first.namelist() == second.namelist()
+        bill, record = sorted(
+            (name for name in first.namelist() if first.read(name) != second.read(name)),
+            reverse=True,
+        )
+        assert record.endswith("/RECORD")
+        assert files.sha256(Path(sdist)) in second.read(bill).decode()

@@ -15,8 +15,8 @@ BACKENDS = ["cpu", "cuda", "rocm", "xpu"]
 SHIPPED = ["ci", "full", "inference", "pytorch"]
 
 
-def units(name, backend, kernels=KERNELS):
-    return selection.units(kernels, model.load(str(name), kernels), backend, "x86_64")
+def units(name, backend, kernels=KERNELS, architecture="x86_64"):
+    return selection.units(kernels, model.load(str(name), kernels), backend, architecture)
 
 
 def names(receipt):
@@ -64,7 +64,8 @@ def test_a_receipt_leaves_out_one_family_and_no_more(receipt, left_out):
 
 
 def test_ci_compiles_every_kernel():
-    assert {name.partition(".")[0] for name in names("ci")} == {k.name for k in KERNELS.kernels}
+    every = {*names("ci"), *(unit.name for unit in units("ci", "cpu", architecture="aarch64"))}
+    assert {name.partition(".")[0] for name in every} == {k.name for k in KERNELS.kernels}
     assert len(names("ci")) < len(names("full"))
 
 

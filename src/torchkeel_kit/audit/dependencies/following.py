@@ -152,6 +152,9 @@ class _Following:
         subject = self._beside.subject(owner)
         if not load.guarded:
             return subject.of_bare_load(load, self._target)
+        own = subject.code.trace.loads
+        if any(other.libraries == load.libraries and not other.guarded for other in own):
+            return LOADS  # The handler is its user's, and so gives up the whole package.
         # Code that catches the failure often goes on to use the operators.
         whole = subject.verdict(self._target) if subject.stable is not None else LOADS
         if whole.loads is False and any(map(subject.links_torch, load.libraries)):
