@@ -45,10 +45,15 @@ template <Family kFamily>
 void clear_unused(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
   if (p.batch == 0 || !(p.q_used || (p.k_used && kFamily == Family::kBackward))) return;
   const dim3 grid(p.batch, clamped(8 * context.multiprocessors / p.batch, 1, unused::kSlices));
-  with_accumulator(p.dtype, [&](auto real) {
+  auto launch = [&](auto real) {
     launch_kernel(TK_KERNEL(unused::kernel<kFamily, decltype(real)>), grid, unused::kThreads, 0,
                   context, p, g);
-  });
+  };
+  if constexpr (kFamily == Family::kBackward) {
+    launch(float{});  // It writes only zeros, which are alike in every type.
+  } else {
+    with_accumulator(p.dtype, launch);
+  }
 }
 
 }  // namespace torchkeel::gpu

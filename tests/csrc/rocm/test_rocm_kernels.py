@@ -26,7 +26,17 @@ pytestmark = pytest.mark.backend
 )
 def test_in_the_emulator(selection):
     result = run_python(
-        *("-m", "pytest", "-q", "-p", "ck_draws", "-p", "no:cacheprovider", *selection),
+        *(
+            "-m",
+            "pytest",
+            "-q",
+            "--tb=short",
+            "-p",
+            "ck_draws",
+            "-p",
+            "no:cacheprovider",
+            *selection,
+        ),
         path=[built.site("rocm"), HERE, REPOSITORY / "tests" / "support"],
         cwd=REPOSITORY,
         KEEL_STAND_IN="rocm",

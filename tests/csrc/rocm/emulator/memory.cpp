@@ -141,6 +141,9 @@ void add_memory(Table& table) {
   add_width<1>(table), add_width<2>(table), add_width<3>(table), add_width<4>(table);
   for (const std::string segment : {"flat", "global", "scratch"}) {
     table[segment + "_load_ubyte"] = access<false, 1>;
+    table[segment + "_load_sbyte"] = ACTION {
+      each_address(w, i, 1, 1, [&](int lane, char* at) { w.v[i.at[0].index][lane] = int8_t(*at); });
+    };
     table[segment + "_load_ushort"] = access<false, 2>;
     table[segment + "_store_byte"] = access<true, 1>;
     table[segment + "_store_short"] = access<true, 2>;
