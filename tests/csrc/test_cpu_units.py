@@ -10,12 +10,17 @@ from torchkeel_kit import cache
 TUNED = re.compile(r"_(avx2|avx512_bf16|avx512|amx)\.")
 
 
-def latest_build():
-    """The folder that `ci/pixi run install` has left."""
+def is_tuned(path):
+    return TUNED.search(path.name)
+
+
+def tuned_units():
+    """Those that `ci/pixi run install` has left. Other tests build fewer, perhaps right now."""
     ours = f"CMAKE_HOME_DIRECTORY:INTERNAL={REPOSITORY}\n"
     caches = cache.root().glob("builds/cpu-*/CMakeCache.txt")
     native = (c for c in caches if ours in c.read_text() and "aarch64" not in c.read_text())
-    return max(native, key=lambda c: c.stat().st_mtime).parent
+    newest_first = sorted(native, key=lambda c: -c.stat().st_mtime)
+    return max(([*filter(is_tuned, c.parent.rglob("*.o"))] for c in newest_first), key=len)
 
 
 def shared_functions(path):
@@ -30,7 +35,7 @@ def shared_functions(path):
 
 
 def test_each_function_of_a_tuned_unit_names_its_instruction_set():
-    units = [path for path in latest_build().rglob("*.o") if TUNED.search(path.name)]
+    units = tuned_units()
     assert units
     for path in units:
         isa = TUNED.search(path.name)[1]
