@@ -22,6 +22,22 @@ function(_keel_backend_xpu target)
   # own C libraries.
   target_link_options(${target} PRIVATE ${both} -fsycl-device-code-split=per_kernel -no-intel-lib)
   target_compile_options(${target} PRIVATE -no-intel-lib)
+  # Some GPUs would otherwise address a tensor with 32 bits, and so wrap round past 4 GB.
+  _keel_xpu_targets(gpus)
+  foreach(gpu IN LISTS gpus)
+    if(gpu STREQUAL "spir64")
+      set(option -ze-intel-greater-than-4GB-buffer-required)
+    else()
+      set(option "\"-internal_options -cl-intel-greater-than-4GB-buffer-required\"")
+    endif()
+    target_link_options(${target} PRIVATE "SHELL:-Xsycl-target-backend=${gpu} ${option}")
+  endforeach()
+endfunction()
+
+# With several targets, an option must say which one it is for.
+function(_keel_xpu_targets out)
+  string(REGEX MATCHALL "spir64|intel_gpu_[a-z0-9_]+" gpus "${plan_flags}")
+  set(${out} ${gpus} PARENT_SCOPE)
 endfunction()
 
 function(_keel_runtime_xpu out)
@@ -42,8 +58,7 @@ function(_keel_use_sycl-tla target)
   set(extensions split_barrier 2d_block_io subgroup_matrix_multiply_accumulate)
   list(TRANSFORM extensions PREPEND +SPV_INTEL_)
   list(JOIN extensions , extensions)
-  # With several targets, the option must say which one it is for.
-  string(REGEX MATCHALL "spir64|intel_gpu_[a-z0-9_]+" gpus "${plan_flags}")
+  _keel_xpu_targets(gpus)
   foreach(gpu IN LISTS gpus)
     target_link_options(${target} PRIVATE
       "SHELL:-Xspirv-translator=${gpu} -spirv-ext=${extensions}")

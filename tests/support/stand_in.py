@@ -62,6 +62,8 @@ def sycl_variables():
         "LD_PRELOAD": str(prefix / "lib" / "libstdc++.so.6"),
         "OCL_ICD_VENDORS": str(prefix / "etc" / "OpenCL" / "vendors"),
         "ONEAPI_DEVICE_SELECTOR": "opencl:cpu",
+        # In place of the options in the wheel, since only a GPU's compiler knows the one for 4 GB.
+        "SYCL_PROGRAM_COMPILE_OPTIONS": "-cl-fp32-correctly-rounded-divide-sqrt",
     }
 
 

@@ -80,3 +80,7 @@ def test_only_kernels_with_many_registers_have_xe_instructions(images):
 def test_the_driver_is_told_to_divide_exactly(library):
     assert b"-foffload-fp32-prec-div" in library
     assert b"-foffload-fp32-prec-sqrt" in library
+
+
+def test_the_driver_is_told_to_address_tensors_past_4_gb(library):
+    assert b"-ze-intel-greater-than-4GB-buffer-required" in library
