@@ -33,9 +33,9 @@ requirements:
   build:
     - {{ compiler("cxx") }}
     - {{ stdlib("c") }}
-    - clangxx 19.1.7.*
-    - clang-tools 19.1.7.*
-    - lld 19.1.7.*
+    - clangxx 20.1.8.*
+    - clang-tools 20.1.8.*
+    - lld 20.1.8.*
     - rocm-device-libs 6.4.3.*
     - ccache
     - cmake >=3.25

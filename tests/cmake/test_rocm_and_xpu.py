@@ -112,7 +112,7 @@ def test_a_vendor_library_touches_only_the_target_that_uses_it(tmp_path, backend
     [
         ("rocm", "cpu", "X=", "needs clang 18 or later as the C++ compiler, and this is GNU 13"),
         ("xpu", "cpu", "X=", "needs oneAPI's icpx 2025.1 or later as the C++ compiler"),
-        ("rocm", "rocm", "KEEL_ROCM_TARGETS=gfx950", "clang 19.1.7 can't compile HIP for this"),
+        ("rocm", "rocm", "KEEL_ROCM_DEVICE_LIBRARIES=/", "clang 20.1.8 can't compile HIP for this"),
         ("rocm", "rocm", "KEEL_ROCM_TARGETS=gfx924", "Did you mean 'gfx942'?"),
         ("rocm", "rocm", "KEEL_ROCM_DEVICE_LIBRARIES=", "needs ROCm's device libraries"),
         ("xpu", "xpu", "KEEL_XPU_TARGETS=intel_gpu_pvc -DKEEL_OCLOC=", "needs ocloc"),

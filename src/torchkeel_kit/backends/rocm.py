@@ -10,7 +10,10 @@ from ..toolchains.compilers import Clang, Compilers
 from .protocol import Backend, Image, Runtime
 
 _CDNA = ("gfx908", "gfx90a", "gfx942", "gfx950")
-_RDNA = ("gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201")
+_RDNA = (
+    *("gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1103"),
+    *("gfx1150", "gfx1151", "gfx1200", "gfx1201"),
+)
 # What a kernel can need, and the targets that have it. <keel/gpu_targets.h> agrees.
 _MEETING = {"cdna2": _CDNA[1:], "cdna3": _CDNA[2:], **{t: (t,) for t in (*_CDNA, *_RDNA)}}
 _CLANG = Clang("rocm", "clang++", "ROCM_PATH", "llvm/bin/clang++")
@@ -27,7 +30,7 @@ class Rocm(Backend):
     image = Image.UNUSABLE
     # Each runs on that processor alone.
     targets = (*_CDNA, *_RDNA)
-    default_targets = ("gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1101", "gfx1200", "gfx1201")
+    default_targets = (*_CDNA[1:], *_RDNA)
     needs = _MEETING
     unit_suffix = "cu"
     headers = ("hip",)

@@ -192,6 +192,12 @@ static void add_integers(Table& table) {
   table["v_sub_u32 clamp"] = table["v_saturating_sub_u32"];
   INTEGER(min, std::min(a, b));
   INTEGER(max, std::max(a, b));
+  table["v_pk_max_u16"] = ACTION {
+    if (i.op_sel != 0 || i.op_sel_hi >= 0) throw std::runtime_error("op_sel is not emulated here");
+    apply<u32, u32, u32, u32>(w, i, 1, [](u32 a, u32 b, u32, int) {
+      return std::max(a >> 16, b >> 16) << 16 | std::max<u16>(a, b);
+    });
+  };
   OP(min3_i32, i32, std::min({a, b, c}));
   OP(max3_i32, i32, std::max({a, b, c}));
   OP(max3_u32, u32, std::max({a, b, c}));
