@@ -24,7 +24,8 @@ print("path", torch.ops.torchkeel._path(x))
 KERNELS = (
     *("attention/test_attention_values.py", "attention/test_attention_masks.py"),
     *("attention/test_attention_cache.py", "grouped/test_values.py", "grouped/test_gradients.py"),
-    "linalg/test_values.py",
+    *("attention/test_attention_bytes.py", "attention/test_attention_step.py"),
+    *("grouped/test_bytes.py", "linalg/test_values.py"),
 )
 
 
@@ -51,6 +52,14 @@ def test_it_passes_its_selftest_and_takes_the_path_that_the_cpu_has(wheel):
     output = emulated([wheel], f"python -m torchkeel selftest && {lesser}")
     assert "neon_bf16" in output
     assert output.endswith("path neon\n")
+
+
+def test_the_audit_finds_nothing(wheel, capfd):
+    capfd.readouterr()
+    assert main(["audit", "--json", str(wheel)]) == 0
+    (report,) = json.loads(capfd.readouterr().out)["artifacts"]
+    assert report["findings"] == []
+    assert [release["loads"] for release in report["torch"].values()] == [False, *[True] * 7]
 
 
 def test_its_libraries_suit_pages_of_64_kb(wheel, tmp_path):
