@@ -110,12 +110,11 @@ void attention(const AttentionProblem& p, const Context& context) {
   if (run_mixed(p, context)) return;
   with_family(p, are_few(p, mean_queries(p)),
               [&](auto family) { run<decltype(family)::value>(p, context); });
-  for_unused(
-      p, [&](const Sequence& s) { clear(p.out, s.q, p.heads, p.value_size * size_of(p.dtype)); },
-      [&](int64_t index) {
-        p.dtype == DType::kFp64 ? write_no_softmax<double>(p, index)
-                                : write_no_softmax<float>(p, index);
-      });
+  with_accumulator(p.dtype, [&](auto real) {
+    for_unused(
+        p, [&](const Sequence& s) { clear(p.out, s.q, p.heads, p.value_size * size_of(p.dtype)); },
+        [&](int64_t index) { write_no_softmax<decltype(real)>(p, index); });
+  });
 }
 
 void attention_backward(const AttentionProblem& p, const AttentionGradients& gradients,

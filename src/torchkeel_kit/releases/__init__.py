@@ -103,7 +103,9 @@ def learned_folders() -> dict[str, Path]:
 
 def shims(minor: str) -> dict[str, frozenset[str]]:
     """By SONAME, the stable C shims that every patch of this minor release exports."""
-    return {soname: frozenset(names) for soname, names in _stored(minor)["shims"].items()}
+    return {
+        soname: frozenset(names) for soname, names in _stored(minor, ARCHITECTURE)["shims"].items()
+    }
 
 
 def folder_of(architecture: str) -> Path:
@@ -123,7 +125,7 @@ def release(minor: str, architecture: str = ARCHITECTURE) -> Release:
 
 
 @functools.cache
-def _stored(minor: str, architecture: str = ARCHITECTURE) -> Any:
+def _stored(minor: str, architecture: str) -> Any:
     if minor not in minors():
         raise InputError(
             f"this keel has no facts on torch {minor}. Choose from {', '.join(minors())}, "
