@@ -10,7 +10,7 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// A tile in shared memory is a row of chunks, each 64 elements wide. Swizzling the 16-byte pieces
+// A tile in shared memory is a row of chunks, each 128 bytes wide. Swizzling the 16-byte pieces
 // of a row spreads a column over all banks.
 constexpr int kChunkBytesPerRow = 128;
 
@@ -62,6 +62,21 @@ __device__ __forceinline__ void commit_copies() {
 template <int kPending>
 __device__ __forceinline__ void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+__device__ __forceinline__ uint4 load_piece(uint32_t address) {
+  uint4 piece;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(piece.x), "=r"(piece.y), "=r"(piece.z), "=r"(piece.w)
+               : "r"(address)
+               : "memory");
+  return piece;
+}
+
+__device__ __forceinline__ void store_piece(uint32_t address, uint4 piece) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(piece.x),
+               "r"(piece.y), "r"(piece.z), "r"(piece.w)
+               : "memory");
 }
 
 // Reads four 8 by 8 matrices. Lane l gives the address of row l % 8 of matrix l / 8.

@@ -1,35 +1,28 @@
-// What the sm_90a kernels take from CUTLASS: wgmma, the copy engine and its barriers.
+// What the sm_90a kernels take from CUTLASS: the copy engine and its barriers.
 //
 // Tiles in shared memory are laid out as ampere.cuh says, which is how the copy engine writes them.
-// wgmma can read a tile with its depth along the rows or across them.
 #pragma once
-
-#include <cute/tensor.hpp>
 
 #include <cutlass/arch/barrier.h>
 #include <cutlass/arch/reg_reconfig.h>
-#include <cutlass/numeric_types.h>
 
+#include <cute/arch/cluster_sm90.hpp>
 #include <cute/arch/copy_sm90_tma.hpp>
-#include <cute/atom/mma_traits_sm90_gmma.hpp>
 
 #include "cuda/ampere.cuh"
 #include "cuda/tensor_map.h"
+#include "cuda/wgmma.cuh"
 
 namespace torchkeel::cuda {
 
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
-// The start of dynamic shared memory, moved up to the alignment that the swizzle needs. Launch with
-// kSharedBytes<Storage>.
+// Dynamic shared memory, with the alignment that the swizzle needs.
 template <class Storage>
 __device__ __forceinline__ Storage& shared_storage() {
-  extern __shared__ char dynamic_shared[];
-  return *reinterpret_cast<Storage*>(dynamic_shared + (-shared_address(dynamic_shared) & 1023));
+  extern __shared__ __align__(1024) char swizzled_shared[];
+  return *reinterpret_cast<Storage*>(swizzled_shared);
 }
-
-template <class Storage>
-constexpr int kSharedBytes = sizeof(Storage) + 1024;
 
 // A place in a ring of stages, and the parity of the barrier phase that goes with it.
 template <int kStages>
@@ -124,93 +117,53 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, const void* fr
   cute::SM90_TMA_STORE::copy(&map, from, int32_t(at)...);
 }
 
+// Writes 16 rows by 16 columns, packed as mma's A operand, into 16 rows of a chunk.
+__device__ __forceinline__ void stage_square(uint32_t rows, int square, const uint32_t* pairs) {
+  const int lane = threadIdx.x % 32;
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   (rows + swizzled(lane % 16, lane / 16)) ^ 32 * square),
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
+}
+
 // Rounds 16 rows by 64 columns of a warp's sums to T, and writes them as 16 rows of a chunk.
 template <class T>
 __device__ __forceinline__ void stage_sums(char* rows, const float* sums) {
-  const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int i = 0; i < 4; ++i, sums += 8) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     shared_address(rows) + swizzled(lane % 16, 2 * i + lane / 16)),
-                 "r"(pack_pair<T>(sums[0], sums[1])), "r"(pack_pair<T>(sums[2], sums[3])),
-                 "r"(pack_pair<T>(sums[4], sums[5])), "r"(pack_pair<T>(sums[6], sums[7]))
-                 : "memory");
+    const uint32_t pairs[] = {pack_pair<T>(sums[0], sums[1]), pack_pair<T>(sums[2], sums[3]),
+                              pack_pair<T>(sums[4], sums[5]), pack_pair<T>(sums[6], sums[7])};
+    stage_square(shared_address(rows), i, pairs);
   }
 }
 
-// An operand of wgmma in shared memory, whose chunks have kChunkRows rows. Along the depth, its
-// rows are lines (rows of A, columns of B). Across it, its rows are terms.
-template <bool kAlongDepth, int kChunkRows>
-struct SharedOperand {
-  static constexpr auto kMajor = kAlongDepth ? cute::GMMA::Major::K : cute::GMMA::Major::MN;
-  static constexpr int kChunkBytes = kChunkRows * kChunkBytesPerRow;
+// A barrier between two warpgroups, of which one arrives and the other waits. 0 is __syncthreads'.
+__device__ __forceinline__ void signal_group(int barrier) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
+}
 
-  uint32_t low_word;
+__device__ __forceinline__ void await_group(int barrier) {
+  asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
+}
 
-  // In a cluster, an address has the block's rank in its upper bits.
-  __device__ explicit SharedOperand(const void* first)
-      : low_word((shared_address(first) & 0x3ffff) >> 4 | (kAlongDepth ? 1 : kChunkBytes >> 4)
-                                                              << 16) {}
-
-  // The descriptor of the 16 terms from `term` on.
-  __device__ uint64_t terms(int term) const {
-    constexpr uint64_t kEightRows = 8 * kChunkBytesPerRow >> 4, kSwizzle128 = 1;
-    const int bytes =
-        kAlongDepth ? term / 64 * kChunkBytes + term % 64 * 2 : term * kChunkBytesPerRow;
-    return (low_word + (bytes >> 4)) | kEightRows << 32 | kSwizzle128 << 62;
-  }
-};
-
-// A warpgroup's 64 by kCols of sums. Warp w holds rows 16 w on, as kCols / 8 of mma's fragments.
-template <class T, int kCols>
-struct WarpgroupSums {
-  using Element = std::conditional_t<std::is_same_v<T, fp16>, cutlass::half_t, cutlass::bfloat16_t>;
-  using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_16>;
-  static constexpr int kCount = kCols / 2;
-
-  float at[kCount];
-
-  __device__ __forceinline__ void clear() {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) at[i] = 0;
+// Two warpgroups take turns to issue products, so that the other work of one meets the products of
+// the other. It uses the barriers 1 and 2.
+class Turns {
+ public:
+  __device__ explicit Turns(int group) : group_(group) {
+    if (group == 1) pass();
   }
 
-  // Keeps the compiler from moving a use of the sums across the start or end of a batch of wgmmas.
-  __device__ __forceinline__ void fence() {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) cute::warpgroup_fence_operand(at[i]);
+  // Takes up the last pass, so that the block ends with no barrier half reached.
+  __device__ ~Turns() {
+    if (group_ == 0) await();
   }
 
-  // Issues sums (+)= a b over kDepth terms. Goes between warpgroup_arrive and a commit.
-  template <int kDepth, class A, class B>
-  __device__ __forceinline__ void multiply(A a, B b, bool add) {
-    using Op = decltype(cute::GMMA::ss_op_selector<Element, Element, float, Shape, A::kMajor,
-                                                   B::kMajor>());
-#pragma unroll
-    for (int term = 0; term < kDepth; term += 16) {
-      issue<Op>(add || term > 0, std::make_index_sequence<kCount>{}, a.terms(term), b.terms(term));
-    }
-  }
-
-  // Issues sums += a b, where `a` is in registers: four for each 16 terms, as mma takes them.
-  template <int kDepth, class B>
-  __device__ __forceinline__ void multiply(const uint32_t (&a)[kDepth / 4], B b) {
-    using Op = decltype(cute::GMMA::rs_op_selector<Element, Element, float, Shape,
-                                                   cute::GMMA::Major::K, B::kMajor>());
-#pragma unroll
-    for (int i = 0; i < kDepth / 4; i += 4) {
-      issue<Op>(true, std::make_index_sequence<kCount>{}, a[i], a[i + 1], a[i + 2], a[i + 3],
-                b.terms(4 * i));
-    }
-  }
+  __device__ void await() const { await_group(1 + group_); }
+  __device__ void pass() const { signal_group(2 - group_); }
 
  private:
-  template <class Op, size_t... kIndex, class... Operands>
-  __device__ __forceinline__ void issue(bool add, std::index_sequence<kIndex...>,
-                                        Operands... operands) {
-    Op::fma(operands..., at[kIndex]...,
-            add ? cute::GMMA::ScaleOut::One : cute::GMMA::ScaleOut::Zero);
-  }
+  const int group_;
 };
 
 }  // namespace torchkeel::cuda

@@ -1,4 +1,4 @@
-// Starts a small kernel while the one before it is still finishing, which hides the gap between two
+// Starts a kernel while the one before it is still finishing, which hides the gap between two
 // launches. Where the GPU can't, these amount to an ordinary launch.
 #pragma once
 
@@ -21,14 +21,14 @@ __device__ __forceinline__ void await_predecessor() {
 }
 
 template <class Kernel, class... Arguments>
-void launch_early(Kernel kernel, dim3 grid, int threads, const Context& context,
+void launch_early(Kernel kernel, dim3 grid, int threads, int shared_bytes, const Context& context,
                   Arguments... arguments) {
 #if defined(__HIPCC__) || defined(KEEL_BACKEND_XPU)
-  launch_kernel(kernel, grid, threads, 0, context, arguments...);
+  launch_kernel(kernel, grid, threads, shared_bytes, context, arguments...);
 #else
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid,           dim3(threads), 0,
+  const cudaLaunchConfig_t config{grid,           dim3(threads), size_t(shared_bytes),
                                   context.stream, &early,        context.launches_early};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 #endif

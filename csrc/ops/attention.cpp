@@ -21,6 +21,7 @@ struct Attention {
   PairArguments pairs;
   bool heads_first;  // in the output's memory
   Descales descales;
+  bool deterministic;
 
   // In the order of TK_FORWARD.
   explicit Attention(Stack& stack) : q(stack.next()), k(stack.next()), v(stack.next()) {
@@ -28,7 +29,8 @@ struct Attention {
                scores.dropout);
     read_scoring(stack, scores);
     stack.read(pairs.mask, pairs.patterns, pairs.span, pairs.bias, pairs.sinks, layout.q_used,
-               layout.k_used, scores.top_left, heads_first, descales.q, descales.k, descales.v);
+               layout.k_used, scores.top_left, heads_first, descales.q, descales.k, descales.v,
+               deterministic);
   }
 
   // `wide` is q as the kernels take it.
@@ -110,6 +112,7 @@ void backward(Stack& stack) {
       inputs.gradient(grad_out), as_heads(dq, dq.data_ptr()), as_heads(dk, dk.data_ptr()),
       as_heads(dv, dv.data_ptr()),
       grad_lse ? per_query("grad_lse", *grad_lse, a.lse_sizes()) : nullptr};
+  gradients.is_deterministic = given.deterministic;
   Optional of_bias, of_sinks;
   if (wants_bias) {
     of_bias = allocate_bias_gradient(call, p, *given.pairs.bias, a.lse_type(), gradients.bias);
@@ -212,7 +215,7 @@ void with_cache(Stack& stack) {
   "Tensor? block_table, Tensor? alibi_slopes, Tensor? seed, float dropout_p, " TK_SCORING        \
   ", Tensor? mask=None, Tensor? mask_patterns=None, Tensor? mask_span=None, Tensor? bias=None, " \
   "Tensor? sinks=None, Tensor? seqused_q=None, Tensor? seqused_k=None, bool top_left=False, "    \
-  "bool heads_first=False, " TK_DESCALES
+  "bool heads_first=False, " TK_DESCALES ", bool deterministic=False"
 #define TK_CACHE                                                            \
   "Tensor? cache_seqlens, Tensor? cache_batch_idx, Tensor? cache_leftpad, " \
   "Tensor? block_table, Tensor? alibi_slopes, " TK_SCORING ", int num_splits"

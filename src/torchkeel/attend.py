@@ -60,7 +60,8 @@ def attention(
             anything, and get an output and gradients of 0.
         q_descale, k_descale, v_descale: for tensors of 8 bits, as in `flash_attn_with_kvcache`.
             There is then no gradient.
-        deterministic: backward gives the same bits each time, whatever this is.
+        deterministic: whether backward must give the same bits each time, as it also does under
+            `torch.use_deterministic_algorithms`. That is slower for long sequences on a Hopper GPU.
         return_lse: whether to return `(out, lse)`. The log-sum-exp of each query's scores and sink
             is `[batch, heads, queries]` or `[heads, tokens]`, and has a gradient.
 
@@ -99,7 +100,7 @@ def attention(
         more += q_descale, k_descale, v_descale
     scoring = scale, softcap or 0.0, left, 0 if causal else right
     outputs = calls.attend(
-        q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more
+        q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more, deterministic
     )
     return outputs if return_lse else outputs[0]
 

@@ -58,7 +58,8 @@ def flash_attn_func(
         softcap: if above 0, a score `s` becomes `softcap * tanh(s / softcap)`.
         alibi_slopes: float32 `[heads]` or `[batch, heads]`. A score loses its head's slope times
             the distance from the query's place to the key.
-        deterministic: backward gives the same bits each time, whatever this is.
+        deterministic: whether backward must give the same bits each time, as it also does under
+            `torch.use_deterministic_algorithms`. That is slower for long sequences on a Hopper GPU.
         return_attn_probs: whether to return `(out, lse, None)`. The log-sum-exp of each query's
             scores is `[batch, heads, queries]`, and has a gradient.
 
@@ -66,7 +67,17 @@ def flash_attn_func(
         The output, shaped as `q` is, with the head size of `v`.
     """
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
-    return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)
+    return _attend(
+        q,
+        k,
+        v,
+        (None, None, None),
+        alibi_slopes,
+        dropout_p,
+        scoring,
+        deterministic,
+        return_attn_probs,
+    )
 
 
 def flash_attn_varlen_func(
@@ -101,7 +112,9 @@ def flash_attn_varlen_func(
         calls.check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
     layout = cu_seqlens_q, cu_seqlens_k, block_table
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
-    return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
+    return _attend(
+        q, k, v, layout, alibi_slopes, dropout_p, scoring, deterministic, return_attn_probs
+    )
 
 
 def flash_attn_with_kvcache(
@@ -206,7 +219,17 @@ def flash_attn_qkvpacked_func(
     """`flash_attn_func` on `qkv` of `[batch, length, 3, heads, head size]`."""
     q, k, v = _unpack("qkv", qkv, "batch", "length")
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
-    return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)
+    return _attend(
+        q,
+        k,
+        v,
+        (None, None, None),
+        alibi_slopes,
+        dropout_p,
+        scoring,
+        deterministic,
+        return_attn_probs,
+    )
 
 
 def flash_attn_kvpacked_func(
@@ -224,7 +247,17 @@ def flash_attn_kvpacked_func(
     """`flash_attn_func` on `kv` of `[batch, length, 2, KV heads, head size]`."""
     k, v = _unpack("kv", kv, "batch", "length")
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
-    return _attend(q, k, v, (None, None, None), alibi_slopes, dropout_p, scoring, return_attn_probs)
+    return _attend(
+        q,
+        k,
+        v,
+        (None, None, None),
+        alibi_slopes,
+        dropout_p,
+        scoring,
+        deterministic,
+        return_attn_probs,
+    )
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -246,7 +279,9 @@ def flash_attn_varlen_qkvpacked_func(
         calls.check_tensors(cu_seqlens=cu_seqlens)
     layout = cu_seqlens, cu_seqlens, None
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
-    return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
+    return _attend(
+        q, k, v, layout, alibi_slopes, dropout_p, scoring, deterministic, return_attn_probs
+    )
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -271,7 +306,9 @@ def flash_attn_varlen_kvpacked_func(
         calls.check_tensors(cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
     layout = cu_seqlens_q, cu_seqlens_k, None
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
-    return _attend(q, k, v, layout, alibi_slopes, dropout_p, scoring, return_attn_probs)
+    return _attend(
+        q, k, v, layout, alibi_slopes, dropout_p, scoring, deterministic, return_attn_probs
+    )
 
 
 def _unpack(name: str, packed: Tensor, *leading: str) -> tuple[Tensor, ...]:
@@ -313,9 +350,10 @@ def _attend(
     slopes: Tensor | None,
     dropout: float,
     scoring: calls.Scoring,
+    deterministic: bool,
     with_lse: bool,
 ) -> Any:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         calls.check_tensors(q=q, k=k, v=v)
-    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring)
+    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring, (), deterministic)
     return (out, lse, None) if with_lse else out

@@ -12,9 +12,12 @@ enum class Owns { kQueries, kKeys };
 struct Work {
   Sequence s;
   Band band;
-  int head, split;
-  int row, rows;   // owned; `rows` is 0 or less for a number that has no tile
-  int begin, end;  // streamed
+  int head;
+  int split, splits;  // of the streamed rows
+  int row, rows;      // owned; `rows` is 0 or less for a number that has no tile
+  int begin, end;     // streamed
+  Range heads;        // streamed, where the tile owns keys
+  int partial;        // where a split's results start among the Partials; -1 if they are final
 
   TK_INLINE bool streams() const { return begin < end; }
 
@@ -48,12 +51,12 @@ struct Block {
 template <Owns kOwns = Owns::kQueries>
 class Blocks {
  public:
-  TK_INLINE Blocks(const Work& w, int size, int group = 1)
-      : block_{w.begin, size, kKeys ? w.head * group : w.head},
+  TK_INLINE Blocks(const Work& w, int size)
+      : block_{w.begin, size, kKeys ? w.heads.begin : w.head},
         begin_(w.begin),
         end_(w.end),
         stride_(size),
-        left_(ceil_div(greater(w.end - w.begin, 0), size) * (kKeys ? group : 1)) {}
+        left_(ceil_div(greater(w.end - w.begin, 0), size) * (kKeys ? w.heads.size() : 1)) {}
 
   // The share of one of several workers, which take the blocks in turn.
   TK_INLINE Blocks dealt_to(int worker, int workers) const {
@@ -77,6 +80,13 @@ class Blocks {
   // Where the block starts that is `steps` further on. Past the last, that is the end or later.
   TK_INLINE int first_after(int steps) const { return block_.first + steps * stride_; }
 
+  TK_INLINE Block ahead(int steps) const {
+    static_assert(!kKeys);
+    return {first_after(steps), block_.size, block_.head};
+  }
+
+  TK_INLINE void skip(int steps) { block_ = ahead(steps), left_ -= steps; }
+
   TK_INLINE void next() {
     block_.first += stride_, --left_;
     if (kKeys && block_.first >= end_) block_.first = begin_, ++block_.head;
@@ -87,6 +97,42 @@ class Blocks {
 
   Block block_;
   int begin_, end_, stride_, left_;
+};
+
+// The blocks of a tile that owns keys, from the last queries to the first, with all heads at each.
+// Tiles that start together then need the same rows at the same time, under a causal mask too.
+class LatestFirst {
+ public:
+  TK_INLINE LatestFirst(const Work& w, int size)
+      : block_{0, size, 0},
+        begin_(w.begin),
+        heads_(w.heads),
+        left_(ceil_div(greater(w.end - w.begin, 0), size) * w.heads.size()) {
+    skip(0);
+  }
+
+  TK_INLINE const Block& operator*() const { return block_; }
+  TK_INLINE const Block* operator->() const { return &block_; }
+  TK_INLINE bool more() const { return left_ > 0; }
+  TK_INLINE int left() const { return left_; }
+
+  TK_INLINE Block ahead(int steps) const {
+    const int number = left_ - 1 - steps, row = number / heads_.size();
+    return {begin_ + row * block_.size, block_.size, heads_.begin + number - row * heads_.size()};
+  }
+
+  TK_INLINE void skip(int steps) { block_ = ahead(steps), left_ -= steps; }
+
+  TK_INLINE void next() {
+    --left_;
+    if (block_.head-- == heads_.begin) block_.head = heads_.end - 1, block_.first -= block_.size;
+  }
+
+ private:
+  Block block_;
+  int begin_;
+  Range heads_;
+  int left_;
 };
 
 }  // namespace torchkeel

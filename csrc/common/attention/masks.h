@@ -68,15 +68,16 @@ struct Mask {
     return Cover(first);
   }
 
+  // In a block mask, the word that has a pair's bit. Those of the square's later keys follow it.
+  TK_INLINE const uint32_t& word_around(int item, int head, unsigned query, unsigned key) const {
+    const int64_t number = pattern(item, head, query / kBlock, key / kBlock);
+    return patterns[(number * kBlock + query % kBlock) * kWords + key % kBlock / 32];
+  }
+
  private:
   TK_INLINE int pattern(int item, int head, int row, int col) const {
     const int listed = *reinterpret_cast<const int32_t*>(entries.at(item, head, row, col));
     return clamped(listed, 0, pattern_count - 1);
-  }
-
-  TK_INLINE uint32_t word_around(int item, int head, unsigned query, unsigned key) const {
-    const int64_t number = pattern(item, head, query / kBlock, key / kBlock);
-    return patterns[(number * kBlock + query % kBlock) * kWords + key % kBlock / 32];
   }
 
   // Whether each of eight bytes is other than 0. The product gathers their top bits.

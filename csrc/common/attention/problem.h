@@ -229,14 +229,16 @@ struct BiasGradient {
   TK_INLINE int64_t count() const { return index(items, 0, 0, 0); }
 };
 
-// Backward takes two passes, one that owns queries and one that owns keys. That is seven matrix
-// products where one pass has five, but no sum is shared, so there are no atomics, no float copy of
-// a gradient, and the same bits every time. A bias's gradient takes a third; see bias_tiling.h.
+// Backward takes two passes, one that owns queries and one that owns keys. No sum is shared then,
+// so there are no atomics, no float copy of a gradient, and the same bits every time. But that is
+// seven matrix products, and a kernel that is free to reorder sums may take one pass of five
+// instead. A bias's gradient takes another; see bias_tiling.h.
 struct AttentionGradients {
   Heads out, q, k, v;
   const void* lse;    // may be null
   BiasGradient bias;  // likewise
   void* sinks;        // each query's share, laid out as the log-sum-exp is; null without sinks
+  bool is_deterministic;
 
   // The backend's working memory, laid out as the log-sum-exp is: RowStatistics, and what to
   // subtract from each query's scores. On a GPU, `*has_peaks` is 0 if all the latter are.

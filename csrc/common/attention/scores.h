@@ -101,7 +101,8 @@ struct Scorer {
   };
 
   Value slope;
-  Index salt;
+  Index salt;  // of the queries
+  uint32_t key_salt;
   int shift;
 
   TK_DEVICE void set(const Scoring<Real>& scoring, const Sequence& s, int head, int lane = 0) {
@@ -111,9 +112,8 @@ struct Scorer {
     Math::set(slope, lane,
               tilts ? o.slopes[s.index * o.slopes_item + head * o.slopes_head] * scoring.unit : 0);
     const uint64_t seed = o.seed != nullptr ? *o.seed : 0;
-    Math::set(
-        salt, lane,
-        scrambled(scrambled(uint32_t(seed) + s.index) ^ scrambled(uint32_t(seed >> 32) - head)));
+    key_salt = scrambled(uint32_t(seed) + s.index) ^ uint32_t(seed >> 32);
+    Math::set(salt, lane, scrambled(key_salt - head));
   }
 
   // Calls `f` with each change in turn. `change(scorer, x, pair, gradient)` gives the new x, and
@@ -145,16 +145,27 @@ struct Scorer {
     return x;
   }
 
-  // Whether dropout keeps a weight. It depends on positions alone, so every tiling, pass and device
-  // draws the same mask from one seed.
-  TK_DEVICE auto keeps(const Scoring<Real>& scoring, Pair pair) const {
-    const auto row = scrambled(Math::word(pair.query) * 0x2545f491u ^ Math::word(salt));
-    return scrambled(row ^ Math::word(pair.key) * 0x9e3779b9u) >= scoring.threshold;
+  // For dropout, each query of each head draws an odd number, and so does each key. These depend on
+  // positions alone, so every tiling, pass and device finds the same mask from one seed.
+  TK_DEVICE auto draw_for_query(Index query) const {
+    return scrambled(Math::word(query) * 0x2545f491u ^ Math::word(salt)) | 1u;
+  }
+
+  TK_DEVICE auto draw_for_key(Index key) const {
+    return scrambled(Math::word(key) * 0x9e3779b9u ^ key_salt) | 1u;
+  }
+
+  // Multiplying by an odd number is a bijection, so the products in any one row or column are as
+  // independent as the draws are. And a pair costs a single multiplication.
+  template <class Word>
+  TK_DEVICE static auto keeps(const Scoring<Real>& scoring, Word one_draw, Word other) {
+    return one_draw * other >= scoring.threshold;
   }
 
   // What dropout multiplies a weight by.
   TK_DEVICE Value kept(const Scoring<Real>& scoring, Pair pair) const {
-    return Math::where(keeps(scoring, pair), scoring.boost);
+    return Math::where(keeps(scoring, draw_for_query(pair.query), draw_for_key(pair.key)),
+                       scoring.boost);
   }
 };
 

@@ -11,6 +11,7 @@ inline constexpr int kMostRows = 1 << 29;
 struct Range {
   int begin, end;
 
+  TK_INLINE int size() const { return end - begin; }
   TK_INLINE bool has(int position) const { return position >= begin && position < end; }
 };
 

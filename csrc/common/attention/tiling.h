@@ -26,6 +26,7 @@ class Tiling {
     const int64_t tiles = p.q_starts ? length / rows + p.parts() : int64_t{p.batch} * per_sequence_;
     if (length > kMostRows || double(tiles) * heads_ * splits >= 2e9) refuse();
     count_ = tiles * heads_ * splits;
+    streamed_heads_ = p.group();
     const double streamed = 1.0 * (p.head_size + p.value_size) * size_of(p.dtype) *
                             (owns_keys_ ? p.q_rows : p.k_rows) /
                             (p.k_starts && !p.pages ? greater(p.batch, 1) : 1);
@@ -41,9 +42,19 @@ class Tiling {
   // the short ones fill the gaps.
   void close_with(int tiles) { closing_ = ceil_div(tiles, splits_); }
 
+  // Makes each block of keys start at a multiple of `step`, as the words of a mask do.
+  void align_blocks() { aligns_ = true; }
+
+  // Gives a tile of keys only one of so many equal shares of its query heads. The shares count as
+  // splits.
+  void share_heads(int shares) {
+    shares_ = shares, streamed_heads_ /= shares, heads_ *= shares, count_ *= shares;
+  }
+
   TK_INLINE int count() const { return count_; }
   TK_INLINE int rows() const { return rows_; }
-  TK_INLINE int splits() const { return splits_; }
+  TK_INLINE int fold() const { return fold_; }
+  TK_INLINE int heads() const { return heads_; }
   TK_INLINE int position(int row) const { return row / fold_; }
   TK_INLINE int head(const Work& work, int row) const { return work.head * fold_ + row % fold_; }
 
@@ -62,13 +73,19 @@ class Tiling {
   // The same, with the caller's way from a tile to its part, where sequences differ in length.
   template <class FindPart>
   TK_INLINE Work work(const AttentionProblem& p, int index, FindPart find_part) const {
-    Work w;
-    w.split = index % splits_;
+    const int split = index % splits_;
     index /= splits_;
     const int part = p.q_starts ? find_part(index / heads_) : index / heads_ / per_sequence_;
-    const int first = first_tile(p, part);
-    const int tiles = first_tile(p, part + 1) - first;
-    index -= first * heads_;
+    Work w = work(p, part, index - first_tile(p, part) * heads_, split, splits_);
+    if (splits_ > 1) w.partial = split * p.lse_count() + p.lse_index(w.s, 0, 0);
+    return w;
+  }
+
+  // A split of the tile that has the number `index` among those of all heads of a part.
+  TK_INLINE Work work(const AttentionProblem& p, int part, int index, int split, int splits) const {
+    Work w;
+    w.split = split, w.splits = splits, w.partial = -1;
+    const int tiles = first_tile(p, part + 1) - first_tile(p, part);
     // Within a section of heads, the tiles that a causal mask makes longest come first.
     const bool closes = closing_ > 0 && part >= p.batch - (p.q_starts ? 0 : 1);
     const int last_head =
@@ -77,6 +94,8 @@ class Tiling {
     const int width = lesser(first_head == last_head ? heads_ : section_, heads_ - first_head);
     const int within = index - first_head * tiles;
     w.head = first_head + within % width;
+    w.heads = {w.head * streamed_heads_, (w.head + 1) * streamed_heads_};
+    if (shares_ > 1) w.split += w.head % shares_ * splits, w.head /= shares_;
     w.row = lesser(int64_t{owns_keys_ ? within / width : tiles - 1 - within / width} * rows_,
                    kMostRows);
     w.s = p.sequence(part);
@@ -88,9 +107,10 @@ class Tiling {
     w.rows = last - w.row;
     w.begin = w.band.first(position(w.row));
     w.end = w.band.end(position(w.row + w.rows - 1));
-    if (splits_ > 1) {
-      const int share = round_up(ceil_div(w.end - w.begin, splits_), step_);
-      w.begin += w.split * share;
+    if (aligns_ && w.streams()) w.begin -= w.begin % step_;
+    if (splits > 1) {
+      const int share = round_up(ceil_div(w.end - w.begin, splits), step_);
+      w.begin += split * share;
       w.end = lesser(w.end, w.begin + share);
     }
     return w;
@@ -127,8 +147,8 @@ class Tiling {
                       [&](int part) TK_INLINE_LAMBDA { return first_tile(p, part); });
   }
 
-  bool owns_keys_;
-  int rows_, fold_, heads_, splits_, step_;
+  bool owns_keys_, aligns_ = false;
+  int rows_, fold_, heads_, splits_, step_, streamed_heads_, shares_ = 1;
   int per_sequence_, section_, count_, grain_ = 0, closing_ = 0;
 };
 

@@ -156,7 +156,7 @@ class TiledTask {
               Locate locate, Also also, Settle settle_all, F f) {
     const char* list[2 * kMostOwned + 2 * kStep];
     const char** rows = list;
-    Blocks<kOwns> blocks(w, kStep, p_.group());
+    Blocks<kOwns> blocks(w, kStep);
     auto find = [&] {
       const int count = blocks.more() ? blocks.count() : 0;
       for (int i = 0; i < count; ++i) {

@@ -1,12 +1,16 @@
 // From scores in the registers of the tensor cores to weights, and to the gradients of the scores.
 #pragma once
 
-#include "cuda/attention/fragments.cuh"
+#include "cuda/attention/pairs.cuh"
 
 namespace torchkeel::cuda {
 
-// The gradients that a backward kernel makes. At head size 256, registers hold only one at a time.
-enum class Pass { kQueries, kKeysAndValues, kKeys, kValues };
+// The gradients that a backward kernel makes. Past head size 128, registers hold only one at a
+// time.
+enum class Pass { kQueries, kKeysAndValues, kKeys, kValues, kAll, kBias };
+
+template <Pass kPass>
+constexpr Owns kOwnsIn = kPass == Pass::kQueries ? Owns::kQueries : Owns::kKeys;
 
 template <int kHead, class F>
 void for_each_pass(F&& f) {
@@ -19,26 +23,34 @@ void for_each_pass(F&& f) {
   }
 }
 
-// Calls `f` with whether the call has plain scores and no large peaks, as a constant. Each case
-// gets a loop of its own, so that the common one needs no registers for the other.
-template <class F>
-__device__ __forceinline__ void with_plainness(const AttentionLaunch& launch, F f) {
-  const bool has_peaks = __shfl_sync(~0u, __ldg(launch.g.has_peaks), 0) != 0;
-  if (launch.scoring.is_plain() && !has_peaks) {
-    f(std::true_type{});
-  } else {
-    f(std::false_type{});
+// Each of these gets a loop of its own, so that the common ones need no registers for the last.
+enum class Scores { kPlain, kDropped, kAny };
+
+// Calls `f` with the call's Scores, as a constant. Models that train with dropout have small heads.
+template <class T, int kHead, class F>
+__device__ __forceinline__ void with_scores(const AttentionLaunch& launch, F f) {
+  if constexpr (sizeof(T) == 2) {
+    const bool has_peaks = __shfl_sync(~0u, __ldg(launch.g.has_peaks), 0) != 0;
+    if (launch.scoring.is_plain() && !has_peaks)
+      return f(std::integral_constant<Scores, Scores::kPlain>{});
+    if constexpr (kHead == 64) {
+      if (launch.scoring.changes == feature::kDropout && !has_peaks)
+        return f(std::integral_constant<Scores, Scores::kDropped>{});
+    }
   }
+  f(std::integral_constant<Scores, Scores::kAny>{});
 }
 
 // A backward pass's state for a thread's two queries, or two keys.
-template <Pass kPass, bool kPlain>
+template <class T, Pass kPass, Scores kCase = Scores::kAny>
 struct BackwardRows : OwnRows {
-  static constexpr bool kOwnsKeys = kPass != Pass::kQueries;
-  static constexpr Owns kOwns = kOwnsKeys ? Owns::kKeys : Owns::kQueries;
-  // Whether the pass makes the gradient of q or k, and of v.
+  static constexpr Owns kOwns = kOwnsIn<kPass>;
+  static constexpr bool kOwnsKeys = kOwns == Owns::kKeys;
+  // Whether the pass makes the gradient of the scores, and of v.
   static constexpr bool kScores = kPass != Pass::kValues;
-  static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys;
+  static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys && kPass != Pass::kBias;
+  // Whether it sums over its rows, so that those past the end must give zeros.
+  static constexpr bool kSumsRows = kPass == Pass::kAll || kPass == Pass::kBias;
 
   Statistics own[2];
   bool has_peaks;
@@ -46,7 +58,9 @@ struct BackwardRows : OwnRows {
   template <class Rows>
   __device__ __forceinline__ BackwardRows(const AttentionLaunch& launch, const Rows& tiling,
                                           const Work& w, int first)
-      : OwnRows(tiling, w, first), has_peaks(!kPlain && __ldg(launch.g.has_peaks) != 0) {
+      : OwnRows(tiling, w, first),
+        has_peaks(sizeof(T) == 4 || (kCase == Scores::kAny && __ldg(launch.g.has_peaks) != 0)) {
+    if (kSumsRows && first + 16 > w.rows) common = {0, 0};
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       own[r] = !kOwnsKeys && exists[r]
@@ -58,49 +72,69 @@ struct BackwardRows : OwnRows {
   // One step's columns. Where they are queries, also their statistics.
   struct Step {
     Block block;
-    const Statistics* statistics;
+    const ColumnStatistics* statistics;
   };
 
   // These two turn products into weights, and the weights' gradients into those of the scores. The
-  // first doesn't touch the gradients, so it can run while they are being computed.
-  template <int kCount>
+  // first doesn't touch the gradients, so it can run while they are being computed. Weights still
+  // lack dropout's boost.
+  template <int kCount, class Pairs>
   __device__ __forceinline__ void begin(const AttentionLaunch& launch, const Work& w, Step step,
-                                        float (&x)[kCount]) const {
-    if constexpr (kPlain) weigh(launch, w, step, x);
+                                        Pairs& pairs, float (&x)[kCount]) const {
+    if constexpr (kCase != Scores::kAny) weigh(launch, w, step, pairs, x);
+    if constexpr (kCase == Scores::kDropped) {
+      // A weight's sign says whether it is kept.
+      for_each_draw<kOwns, kCount>(launch.scoring, w, step.block,
+                                   [&](int e, bool keeps)
+                                       TK_INLINE_LAMBDA { x[e] = keeps ? x[e] : -x[e]; });
+    }
   }
 
-  template <int kCount>
+  template <int kCount, class Pairs>
   __device__ __forceinline__ void finish(const AttentionLaunch& launch, const Work& w, Step step,
-                                         float (&x)[kCount], float (&grads)[kCount]) const {
-    if constexpr (kPlain) {
+                                         Pairs& pairs, float (&x)[kCount],
+                                         float (&grads)[kCount]) const {
+    if constexpr (kCase == Scores::kAny) {
+      with_changes(launch, w, step, pairs, x, grads);
+    } else if constexpr (kCase == Scores::kDropped) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) {
+        const float kept = x[e] < 0 ? 0 : x[e];
+        grads[e] = kept * launch.scoring.boost * grads[e] - fabsf(x[e]) * known(step, e).delta;
+        x[e] = kept;
+      }
+    } else {
 #pragma unroll
       for (int e = 0; e < kCount && kScores; ++e)
         grads[e] = x[e] * (grads[e] - known(step, e).delta);
-    } else {
-      with_changes(launch, w, step, x, grads);
     }
   }
 
-  template <class T, int kCount, int kValueCount>
+  // Writes the gradients that the pass has summed, as far as they lie in `columns`.
+  template <int kCount, int kValueCount>
   __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work& w,
                                         const float (&sums)[kCount],
-                                        const float (&value_sums)[kValueCount]) const {
+                                        const float (&value_sums)[kValueCount],
+                                        Range columns = {0, kMostHeadSize}) const {
     const AttentionProblem& p = launch.p;
-    const float scale = launch.scoring.scale;
+    const float scale = launch.scoring.scale, boost = launch.scoring.boost;
+    auto up_to = [&](int width) { return Range{columns.begin, lesser(columns.end, width)}; };
     Extent extent = kOwnsKeys ? w.s.k : w.s.q;
     if (kOwnsKeys) extent.item += w.split * p.k_items;  // see key_splits.cuh
     if constexpr (kScores) {
-      store<T>(kOwnsKeys ? launch.g.k : launch.g.q, extent, p.head_size, sums, {scale, scale});
+      store<T>(kOwnsKeys ? launch.g.k : launch.g.q, extent, up_to(p.head_size), sums,
+               {scale, scale});
     }
-    if constexpr (kValues) store<T>(launch.g.v, extent, p.value_size, value_sums, {1, 1});
+    if constexpr (kValues)
+      store<T>(launch.g.v, extent, up_to(p.value_size), value_sums, {boost, boost});
   }
 
  private:
   __device__ __forceinline__ Statistics known(Step step, int e) const {
-    return kOwnsKeys ? step.statistics[first_col() + col_of(e)] : own[row_of(e)];
+    return kOwnsKeys ? ColumnStatistics::of(step.statistics, e) : own[row_of(e)];
   }
 
-  // Seldom needed, so read from where it lies.
+  // Seldom needed in 16 bits, so read from where it lies.
   __device__ __forceinline__ float peak(const AttentionLaunch& launch, const Work& w,
                                         const Block& block, int e) const {
     const float* peaks = static_cast<const float*>(launch.g.peaks);
@@ -112,50 +146,45 @@ struct BackwardRows : OwnRows {
     }
   }
 
-  template <int kCount>
+  template <int kCount, class Pairs>
   __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w, Step step,
-                                        float (&x)[kCount]) const {
+                                        const Pairs& pairs, float (&x)[kCount]) const {
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       x[e] = FastMath::exp2(x[e] * launch.scoring.factor - known(step, e).lse);
     }
-    mask(w, step.block, x, 0);
+    pairs.hide(x, 0);
+    mask<kSumsRows>(w, step.block, x, 0);
   }
 
   // Each option has a loop of its own, so that a call pays only for those that it has.
-  template <int kCount>
+  template <int kCount, class Pairs>
   __device__ __forceinline__ void with_changes(const AttentionLaunch& launch, const Work& w,
-                                               Step step, float (&x)[kCount],
+                                               Step step, Pairs& pairs, float (&x)[kCount],
                                                float (&grads)[kCount]) const {
     const Scoring<float>& scoring = launch.scoring;
-    auto each = [&](auto f)
-                    TK_INLINE_LAMBDA { for_each_score<kOwns, kCount>(scoring, w, step.block, f); };
-    uint32_t keeps[ceil_div(kCount, 32)] = {};
+    uint32_t kept[ceil_div(kCount, 32)] = {};
     if (scoring.has(feature::kDropout)) {
-      each([&](int e, const Scorer& scorer, Scorer::Pair pair) TK_INLINE_LAMBDA {
-        const bool is_kept = scorer.keeps(scoring, pair);
-        if (kValues && is_kept) keeps[e / 32] |= 1u << e % 32;
-        if constexpr (kScores) grads[e] *= is_kept ? scoring.boost : 0;
+      for_each_draw<kOwns, kCount>(scoring, w, step.block, [&](int e, bool keeps) TK_INLINE_LAMBDA {
+        if (kValues && keeps) kept[e / 32] |= 1u << e % 32;
+        if constexpr (kScores) grads[e] *= keeps ? scoring.boost : 0;
       });
     }
 #pragma unroll
     for (int e = 0; e < kCount && kScores; ++e) grads[e] -= known(step, e).delta;
-    Scorer::for_each_change(scoring, [&](auto change) TK_INLINE_LAMBDA {
-      each([&](int e, const Scorer& scorer, Scorer::Pair pair) TK_INLINE_LAMBDA {
-        float unused = 0;
-        x[e] = change(scorer, x[e], pair, kScores ? grads[e] : unused);
-      });
-    });
+    // A bias is added after the changes, so its gradient has none of their derivatives.
+    change<MathOf<T>, kOwns, kScores && kPass != Pass::kBias>(scoring, w, step.block, x, grads);
+    pairs.add_bias(x);
     if (has_peaks) {
 #pragma unroll
       for (int e = 0; e < kCount; ++e) x[e] -= peak(launch, w, step.block, e);
     }
-    weigh(launch, w, step, x);
+    weigh(launch, w, step, pairs, x);
 #pragma unroll
     for (int e = 0; e < kCount && kScores; ++e) grads[e] *= x[e];
     if (kValues && scoring.has(feature::kDropout)) {
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) x[e] *= keeps[e / 32] & 1u << e % 32 ? scoring.boost : 0;
+      for (int e = 0; e < kCount; ++e) x[e] = kept[e / 32] & 1u << e % 32 ? x[e] : 0;
     }
   }
 };

@@ -1,42 +1,40 @@
 // The online softmax of the forward pass, on scores in the registers of the tensor cores.
 #pragma once
 
-#include "cuda/attention/fragments.cuh"
+#include "cuda/attention/pairs.cuh"
 
 namespace torchkeel::cuda {
 
-// The forward pass's state for a thread's two queries.
+// The forward pass's state for a thread's two queries. Weights will be rounded to T.
+template <class T>
 struct ForwardRows : OwnRows {
-  gpu::OnlineSoftmax<float, FastMath> softmax[2];
+  using Softmax = gpu::OnlineSoftmax<float, FastMath>;
+  Softmax softmax[2];
 
   using OwnRows::OwnRows;
 
   // Turns products with a block of keys into weights. Earlier sums then need `correct`.
-  template <int kCount>
+  template <int kCount, class Pairs>
   __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w,
-                                        const Block& block, float (&x)[kCount]) {
+                                        const Block& block, Pairs&& pairs, float (&x)[kCount]) {
     const Scoring<float>& scoring = launch.scoring;
-    auto each = [&](auto f) TK_INLINE_LAMBDA {
-      for_each_score<Owns::kQueries, kCount>(scoring, w, block, f);
-    };
-    Scorer::for_each_change(scoring, [&](auto change) TK_INLINE_LAMBDA {
-      each([&](int e, const Scorer& scorer, Scorer::Pair pair) TK_INLINE_LAMBDA {
-        float unused = 0;
-        x[e] = change(scorer, x[e], pair, unused);
-      });
-    });
+    change<MathOf<T>, Owns::kQueries>(scoring, w, block, x);
+    pairs.add_bias(x), pairs.hide(x, -kInfinity<float>);
     mask(w, block, x, -kInfinity<float>);
     follow_peaks(scoring, x);
     const float base[2] = {offset_[0] == -kInfinity<float> ? 0 : offset_[0],
                            offset_[1] == -kInfinity<float> ? 0 : offset_[1]};
+    // float32 sums a step apart, since the error of a running sum grows with its terms.
+    float step[2] = {};
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       x[e] = FastMath::exp2(x[e] * scoring.factor - base[row_of(e)]);
-      softmax[row_of(e)].sum += x[e];
+      (sizeof(T) == 4 ? step[row_of(e)] : softmax[row_of(e)].sum) += x[e];
     }
+    if (sizeof(T) == 4) softmax[0].sum += step[0], softmax[1].sum += step[1];
     if (!scoring.has(feature::kDropout)) return;
-    each([&](int e, const Scorer& scorer, Scorer::Pair pair)
-             TK_INLINE_LAMBDA { x[e] *= scorer.kept(scoring, pair); });
+    for_each_draw<Owns::kQueries, kCount>(
+        scoring, w, block, [&](int e, bool keeps) TK_INLINE_LAMBDA { x[e] = keeps ? x[e] : 0; });
   }
 
   template <int kCount>
@@ -52,39 +50,59 @@ struct ForwardRows : OwnRows {
   };
 
   // Of row r, once all keys have been weighed. Called by the whole warp.
-  __device__ __forceinline__ Totals totals(int r) const {
-    float sum = softmax[r].sum;
-    sum += gpu::exchange(sum, 1);
-    sum += gpu::exchange(sum, 2);
+  __device__ __forceinline__ Totals totals(const AttentionLaunch& launch, const Work& w, int r,
+                                           bool takes_sink = true) const {
+    const Scoring<float>& scoring = launch.scoring;
+    Softmax all = softmax[r];
+    all.sum += gpu::exchange(all.sum, 1);
+    all.sum += gpu::exchange(all.sum, 2);
+    float factor = scoring.boost * launch.p.v_descale.at(w.s.index, w.head);
+    if (takes_sink && scoring.given.sinks != nullptr) {
+      const float sink = scoring.sink(w, head[r]);
+      factor *= all.raise(sink, scoring.factor);
+      all.sum += all.weight(sink, scoring.factor);
+    }
+    if constexpr (sizeof(T) == 4) return {factor * all.normaliser(), all.result()};
     // The sum is 0, or else about 1 or more, which the quick forms take without loss.
-    return {sum == 0 ? 0 : __fdividef(1, sum), {softmax[r].peak, __log2f(sum)}};
+    return {all.sum == 0 ? 0 : __fdividef(factor, all.sum), {all.peak, __log2f(all.sum)}};
   }
 
-  // Writes the output and the log-sum-exp.
-  template <class T, int kCount>
+  // Writes those columns of the output, and with the first the log-sum-exp. With kSplits, they may
+  // be a split's.
+  template <bool kSplits, int kCount>
   __device__ __forceinline__ void finish(const AttentionLaunch& launch, const Work& w,
-                                         const float (&sums)[kCount]) const {
+                                         Range columns, const float (&sums)[kCount]) const {
     const AttentionProblem& p = launch.p;
-    const Totals rows[2] = {totals(0), totals(1)};
+    const Totals rows[2] = {totals(launch, w, 0), totals(launch, w, 1)};
+    const bool leads = first_col() == 0 && columns.begin == 0;
+    if (kSplits && w.partial >= 0) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const int64_t index = launch.partial_index(w, position[r], head[r]);
+        if (exists[r] && leads) launch.partials.softmax[index] = rows[r].softmax;
+        store_floats<T>(launch.partials.out + index * p.value_size, r, columns, sums,
+                        rows[r].normaliser);
+      }
+      return;
+    }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      if (!exists[r] || first_col() != 0) continue;
+      if (!exists[r] || !leads) continue;
       write_softmax(p, launch.scoring.factor, p.lse_index(w.s, position[r], head[r]),
                     rows[r].softmax);
     }
-    store<T>(p.out, w.s.q, p.value_size, sums, {rows[0].normaliser, rows[1].normaliser});
+    store<T>(p.out, w.s.q, columns, sums, {rows[0].normaliser, rows[1].normaliser});
   }
 
  private:
   // Most steps raise no peak, and are spared the correction, because a weight may pass 1. It may
   // not pass the thread's sum so far: one that dominates its row must be exactly 1, or its rounding
-  // shows. Nor 256, for fp16's range, all of which dropout needs to scale weights up. Each row
-  // decides for itself, so that its bits don't depend on the rest of its warp. A large peak is
-  // subtracted from the scores here.
+  // shows. Nor 256, for fp16's range. Each row decides for itself, so that its bits don't depend
+  // on the rest of its warp. A large peak is subtracted from the scores here, as in float32 all
+  // are.
   template <int kCount>
   __device__ __forceinline__ void follow_peaks(const Scoring<float>& scoring, float (&x)[kCount]) {
     constexpr float kMostSlack = 8;
-    const float allowed = scoring.has(feature::kDropout) ? 0 : kMostSlack;
     float peaks[4] = {x[0], x[1], x[2], x[3]}, highest[2];
     float slack[2];
     bool may_outgrow = false;
@@ -92,9 +110,9 @@ struct ForwardRows : OwnRows {
     for (int e = 4; e < kCount; ++e) peaks[e % 4] = fmaxf(peaks[e % 4], x[e]);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      slack[r] = allowed * __saturatef(FastMath::log2(softmax[r].sum) / kMostSlack);
+      slack[r] = kMostSlack * __saturatef(FastMath::log2(softmax[r].sum) / kMostSlack);
       highest[r] = fmaxf(peaks[2 * r], peaks[2 * r + 1]);
-      may_outgrow |= highest[r] * scoring.factor > offset_[r] + slack[r];
+      may_outgrow |= highest[r] * scoring.factor >= offset_[r] + slack[r];
     }
     raised_ = __any_sync(~0u, may_outgrow);
     if (!raised_) return;
@@ -107,7 +125,7 @@ struct ForwardRows : OwnRows {
       peak = fmaxf(peak, gpu::exchange(peak, 2));
       correction_[r] = softmax[r].raise(peak, scoring.factor);
       const float offset = softmax[r].peak * scoring.factor;
-      const bool is_large = fabsf(offset) > kLargePeak;
+      const bool is_large = sizeof(T) == 4 || fabsf(offset) > kLargePeak;
       offset_[r] = is_large ? -kInfinity<float> : offset;
       large[r] = is_large ? softmax[r].base() : 0;
     }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/ampere.cuh"
+#include "cuda/attention/launch.cuh"
 #include "gpu/attention/scores.cuh"
 
 namespace torchkeel::cuda {
@@ -27,21 +28,13 @@ struct FastMath : gpu::ExactMath<float> {
   }
 };
 
-using Scorer = torchkeel::Scorer<FastMath>;
-using Statistics = RowStatistics<float>;
-
-// What every tuned attention kernel is given.
-struct AttentionLaunch {
-  AttentionProblem p;
-  Scoring<float> scoring;
-  Tiling tiling;
-  Partials<float> partials;  // decode
-  AttentionGradients g;      // backward
-
-  __device__ const Statistics* statistics() const {
-    return static_cast<const Statistics*>(g.statistics);
-  }
+// The quick exponential is also as good as float32's own.
+struct FineMath : FastMath {
+  __device__ __forceinline__ static float tanh(float x) { return tanhf(x); }
 };
+
+template <class T>
+using MathOf = std::conditional_t<sizeof(T) == 4, FineMath, FastMath>;
 
 __device__ __forceinline__ constexpr int row_of(int e) { return e / 2 % 2; }
 __device__ __forceinline__ constexpr int col_of(int e) { return e / 4 * 8 + e % 2; }
@@ -53,6 +46,22 @@ __device__ __forceinline__ void pack(uint32_t (&to)[kCount / 2], const float (&f
 #pragma unroll
   for (int i = 0; i < kCount / 2; ++i) to[i] = pack_pair<T>(from[2 * i], from[2 * i + 1]);
 }
+
+// The statistics of 16 queries that are columns, in which a thread finds its four in one load.
+struct ColumnStatistics {
+  gpu::Pack<float, 4> lse[4], delta[4];
+
+  __device__ __forceinline__ static void set(ColumnStatistics* all, int col, Statistics known) {
+    const int thread = col % 8 / 2, i = col / 8 % 2 * 2 + col % 2;
+    all[col / 16].lse[thread].at[i] = known.lse, all[col / 16].delta[thread].at[i] = known.delta;
+  }
+
+  __device__ __forceinline__ static Statistics of(const ColumnStatistics* all, int e) {
+    const gpu::Pack<float, 4> lse = all[e / 8].lse[threadIdx.x % 4],
+                              delta = all[e / 8].delta[threadIdx.x % 4];
+    return {lse.at[e / 4 % 2 * 2 + e % 2], delta.at[e / 4 % 2 * 2 + e % 2]};
+  }
+};
 
 // Stands in for a Tiling that folds no heads, and spares its divisions.
 struct Unfolded {
@@ -84,14 +93,16 @@ struct OwnRows {
     return __funnelshift_lc(~0u, 0, rest / 8 * 2 + lesser(rest % 8, 2u));
   }
 
-  // Sets to `value` what the rows don't see, of a block's columns.
-  template <int kCount>
+  // Sets to `value` what the rows don't see, of a block's columns. With kOnlyReal, a row that
+  // doesn't exist sees nothing.
+  template <bool kOnlyReal = false, int kCount>
   __device__ __forceinline__ void mask(const Work& w, const Block& block, float (&x)[kCount],
                                        float value) const {
     if (!block.needs_mask(common)) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const Range range = w.seen_by(position[r]);
+      Range range = w.seen_by(position[r]);
+      if (kOnlyReal) range.end *= exists[r];
       const uint32_t seen = before(range.end - block.first) & ~before(range.begin - block.first);
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) {
@@ -100,43 +111,100 @@ struct OwnRows {
     }
   }
 
-  // Calls `f(element, scorer, pair)` for each of the thread's scores in a block.
-  template <Owns kOwns, int kCount, class F>
-  __device__ __forceinline__ void for_each_score(const Scoring<float>& scoring, const Work& w,
-                                                 const Block& block, F f) const {
+  // Applies each of Scorer's changes to a block's scores. With kDerives, it also multiplies
+  // `gradients` by their derivatives.
+  template <class Math, Owns kOwns, bool kDerives = false, int kCount>
+  __device__ __forceinline__ void change(const Scoring<float>& scoring, const Work& w,
+                                         const Block& block, float (&x)[kCount],
+                                         float* gradients = nullptr) const {
     constexpr bool kKeys = kOwns == Owns::kKeys;
+    using Pair = typename Scorer<Math>::Pair;
+    Scorer<Math>::for_each_change(scoring, [&](auto change) TK_INLINE_LAMBDA {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const auto scorer = gpu::scorer_of<Math>(scoring, w.s, kKeys ? block.head : head[r]);
+#pragma unroll
+        for (int e = 0; e < kCount; ++e) {
+          if (row_of(e) != r) continue;
+          const int other = block.first + first_col() + col_of(e);
+          float unused = 0;
+          x[e] = change(scorer, x[e], kKeys ? Pair{other, position[r]} : Pair{position[r], other},
+                        kDerives ? gradients[e] : unused);
+        }
+      }
+    });
+  }
+
+  // Calls `f(element, whether dropout keeps it)` for each of the thread's scores in a block. Each
+  // lane draws for one of every 32 columns.
+  template <Owns kOwns, int kCount, class F>
+  __device__ __forceinline__ void for_each_draw(const Scoring<float>& scoring, const Work& w,
+                                                const Block& block, F f) const {
+    constexpr bool kKeys = kOwns == Owns::kKeys;
+    Scorer<FastMath> scorer;
+    uint32_t of_rows[2], of_lane;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const Scorer scorer = gpu::scorer_of<FastMath>(scoring, w.s, kKeys ? block.head : head[r]);
+      scorer.set(scoring, w.s, kKeys ? block.head : head[r]);
+      of_rows[r] = kKeys ? scorer.draw_for_key(position[r]) : scorer.draw_for_query(position[r]);
+    }
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) {
-        if (row_of(e) != r) continue;
-        const int other = block.first + first_col() + col_of(e);
-        f(e, scorer, kKeys ? Scorer::Pair{other, position[r]} : Scorer::Pair{position[r], other});
+    for (int e = 0; e < kCount; ++e) {
+      if (row_of(e) != 0) continue;
+      const int other = block.first + col_of(e) + threadIdx.x % 32;
+      if (col_of(e) % 32 == 0)
+        of_lane = kKeys ? scorer.draw_for_query(other) : scorer.draw_for_key(other);
+      const uint32_t of_column = __shfl_sync(~0u, of_lane, col_of(e) % 32 + first_col());
+      f(e, scorer.keeps(scoring, of_rows[0], of_column));
+      f(e + 2, scorer.keeps(scoring, of_rows[1], of_column));
+    }
+  }
+
+  // Writes the rows of `sums` times `factor` to those columns of a tensor. In 16 bits, neighbours
+  // trade halves first, so that four threads fill a whole 32-byte sector.
+  template <class T, int kCount>
+  __device__ __forceinline__ void store(const Heads& tensor, const Extent& extent, Range columns,
+                                        const float (&sums)[kCount],
+                                        const float (&factor)[2]) const {
+    const bool odd = threadIdx.x % 2;
+    const int col = columns.begin + threadIdx.x % 4 / 2 * 4 + odd * 8;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      T* to = reinterpret_cast<T*>(row_at(tensor, extent, position[r], head[r]));
+      if constexpr (sizeof(T) == 4) {
+        store_floats<T>(to, r, columns, sums, factor[r]);
+      } else {
+        to += col;
+#pragma unroll
+        for (int e = 2 * r; e < kCount; e += 8) {
+          const uint32_t left = pack_pair<T>(sums[e] * factor[r], sums[e + 1] * factor[r]);
+          const uint32_t right = pack_pair<T>(sums[e + 4] * factor[r], sums[e + 5] * factor[r]);
+          const uint32_t traded = gpu::exchange(odd ? left : right, 1);
+          if (exists[r] && col + col_of(e) < columns.end) {
+            *reinterpret_cast<uint2*>(to + col_of(e)) = {odd ? traded : left, odd ? right : traded};
+          }
+        }
       }
     }
   }
 
-  // Writes the rows of `sums` times `factor` to a tensor. Neighbours trade halves first, so that
-  // four threads fill a whole 32-byte sector.
+  // The same for one row in float32, of sums over terms of type T. For the order of float32's
+  // columns, see `accumulate` in sm80_tile.cuh.
   template <class T, int kCount>
-  __device__ __forceinline__ void store(const Heads& tensor, const Extent& extent, int width,
-                                        const float (&sums)[kCount],
-                                        const float (&factor)[2]) const {
-    const bool odd = threadIdx.x % 2;
-    const int col = threadIdx.x % 4 / 2 * 4 + odd * 8;
+  __device__ __forceinline__ void store_floats(float* to, int r, Range columns,
+                                               const float (&sums)[kCount], float factor) const {
+    constexpr int kRun = sizeof(T) == 4 ? 4 : 2;
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      T* to = reinterpret_cast<T*>(row_at(tensor, extent, position[r], head[r])) + col;
+    for (int i = 0; i < kCount / 2; i += kRun) {
+      const int col =
+          columns.begin + (kRun == 4 ? 4 * first_col() + i / 8 * 32 + i % 8 : first_col() + 4 * i);
+      gpu::Pack<float, kRun> run;
 #pragma unroll
-      for (int e = 2 * r; e < kCount; e += 8) {
-        const uint32_t left = pack_pair<T>(sums[e] * factor[r], sums[e + 1] * factor[r]);
-        const uint32_t right = pack_pair<T>(sums[e + 4] * factor[r], sums[e + 5] * factor[r]);
-        const uint32_t traded = gpu::exchange(odd ? left : right, 1);
-        if (exists[r] && col + col_of(e) < width) {
-          *reinterpret_cast<uint2*>(to + col_of(e)) = {odd ? traded : left, odd ? right : traded};
-        }
+      for (int j = 0; j < kRun; ++j) {
+        run.at[j] = factor * sums[2 * r + (kRun == 4 ? i / 8 * 16 + 4 * j + i % 8 / 4 : 2 * i + j)];
       }
+      if (exists[r] && col < columns.end)
+        *reinterpret_cast<gpu::Pack<float, kRun>*>(to + col) = run;
     }
   }
 };

@@ -1,65 +1,85 @@
-// Where the keys make too few tiles to keep the GPU busy, as with one long sequence and few KV
-// heads, the backward pass splits each tile's queries. A second kernel adds the splits' gradients,
-// always in the same order.
+// Backward splits the work of a tile of keys where the tiles are too few to keep the GPU busy, as
+// with one long sequence and few KV heads. A second kernel adds the splits' gradients, always in
+// the same order.
 #pragma once
 
 #include "cuda/attention/fragments.cuh"
-#include "cuda/context.h"
-#include "gpu/early_launch.cuh"
 
 namespace torchkeel::cuda {
 
-class KeySplits {
- public:
-  // Under a causal mask the longest tile has twice the mean's work, hence two for each worker.
-  KeySplits(const AttentionProblem& p, int tile_rows, const Context& context) {
-    const int tiles = greater(Tiling(p, Owns::kKeys, tile_rows, 1).count(), 1);
-    const double by_work = mean_queries(p) * lesser(p.group() / 1024.0, 1 / 128.0);
-    count_ = clamped(lesser(ceil_div(2 * context.multiprocessors, tiles), int(by_work)), 1, 8);
-  }
-
-  int count() const { return count_; }
-
-  // Where the splits write a gradient, as if each had `k_items` items of its own.
-  Heads parts_of(const Heads& gradient, int width, const AttentionProblem& p,
-                 const Context& context) const {
-    if (count_ == 1) return gradient;
-    const int64_t head = 2 * width, row = head * p.kv_heads, item = row * p.k_rows;
-    return {context.allocator.get<char>(item * p.k_items * count_), item, row, head};
-  }
-
- private:
-  int count_;
-};
-
-// The gradients are dense. A thread adds eight elements of one.
+// The gradients are dense. A thread adds 16 bytes of one.
 template <class T>
 __global__ void add_splits_kernel(AttentionGradients parts, AttentionGradients g, int items,
                                   int splits) {
-  using Piece = gpu::Pack<T, 8>;
+  constexpr int kCount = 16 / sizeof(T);
+  using Piece = gpu::Pack<T, kCount>;
   const int64_t pieces = (blockIdx.y ? parts.v.item : parts.k.item) * items / 16;
   const int64_t index = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const auto* from = reinterpret_cast<const Piece*>(blockIdx.y ? parts.v.data : parts.k.data);
   gpu::await_predecessor();
   if (index >= pieces) return;
-  float sums[8] = {};
+  float sums[kCount] = {};
   for (int split = 0; split < splits; ++split) {
     const Piece piece = from[split * pieces + index];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sums[i] += gpu::widen(piece.at[i]);
+    for (int i = 0; i < kCount; ++i) sums[i] += gpu::widen(piece.at[i]);
   }
   Piece total;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) total.at[i] = gpu::narrow<T>(sums[i]);
+  for (int i = 0; i < kCount; ++i) total.at[i] = gpu::narrow<T>(sums[i]);
   reinterpret_cast<Piece*>(blockIdx.y ? g.v.data : g.k.data)[index] = total;
 }
 
 template <class T>
-void add_splits(const AttentionProblem& p, const AttentionGradients& parts,
-                const AttentionGradients& g, int splits, const Context& context) {
-  const int64_t pieces = greater(parts.k.item, parts.v.item) * p.k_items / 16;
-  gpu::launch_early(add_splits_kernel<T>, dim3(ceil_div(pieces, 256), 2), 256, context, parts, g,
-                    p.k_items, splits);
-}
+class KeySplits {
+  static constexpr int kMost = 8;
+
+ public:
+  // `row_bytes` is what a tile reads and writes for each query and head, if that is to stay in L2.
+  KeySplits(const AttentionProblem& p, const AttentionGradients& g, int tile_rows, int row_bytes,
+            const Context& context)
+      : p_(p), g_(g), parts_(g), tile_rows_(tile_rows) {
+    // Tiles that run at once follow each other over about as many queries as one of them takes.
+    const double seen = lesser(mean_queries(p) / (p.right == 0 ? 2 : 1), 1.0 * p.left + p.right);
+    for (int n = 2; n <= kMost && seen * row_bytes * p.group() / head_shares_ > 24e6; ++n) {
+      if (p.group() % n == 0) head_shares_ = n;
+    }
+    // Under a causal mask the longest tile has twice the mean's work, hence two for each worker.
+    const int tiles = greater(Tiling(p, Owns::kKeys, tile_rows, 1).count(), 1);
+    const double by_work = mean_queries(p) * lesser(p.group() / 1024.0, 1 / 128.0);
+    const int wanted = lesser(ceil_div(2 * context.multiprocessors, tiles), int(by_work));
+    row_shares_ = ceil_div(clamped(wanted, 1, kMost), head_shares_);
+    if (count() == 1) return;
+    // The splits write as if each had `k_items` items of its own.
+    auto allocate = [&](int width) {
+      const int64_t head = sizeof(T) * width, row = head * p.kv_heads, item = row * p.k_rows;
+      return Heads{context.allocator.get<char>(item * p.k_items * count()), item, row, head};
+    };
+    parts_.k = allocate(p.head_size), parts_.v = allocate(p.value_size);
+  }
+
+  // For a pass whose tiles of queries, if it has such, fold so many heads.
+  AttentionLaunch launch(Owns owns, int fold, int step) const {
+    if (owns == Owns::kQueries) return {p_, Tiling(p_, owns, tile_rows_, fold, 1, step), g_};
+    Tiling tiling(p_, owns, tile_rows_, 1, row_shares_, step);
+    tiling.share_heads(head_shares_);
+    return {p_, tiling, parts_};
+  }
+
+  void add(const Context& context) const {
+    const int64_t pieces = greater(parts_.k.item, parts_.v.item) * p_.k_items / 16;
+    if (count() == 1 || pieces == 0) return;
+    gpu::launch_early(add_splits_kernel<T>, dim3(ceil_div(pieces, 256), 2), 256, 0, context, parts_,
+                      g_, p_.k_items, count());
+  }
+
+ private:
+  int count() const { return head_shares_ * row_shares_; }
+
+  const AttentionProblem& p_;
+  const AttentionGradients& g_;
+  AttentionGradients parts_;
+  int tile_rows_, head_shares_ = 1, row_shares_;
+};
 
 }  // namespace torchkeel::cuda

@@ -1,4 +1,4 @@
-// Decoding in fp16 and bf16 on sm_80 and later. It is bound by memory.
+// Decoding over keys and values of 16 or 8 bits, on sm_80 and later. It is bound by memory.
 //
 // A tile has 16 rows, in which the heads that share a KV head lie side by side. Blocks share out
 // the sequence's keys, and warps a block's. Each warp streams its keys through a ring of its own,
@@ -8,20 +8,17 @@
 
 #include "common/attention/faults.h"
 #include "cuda/attention/forward_rows.cuh"
-#include "cuda/attention/sm80_tile.cuh"
-#include "gpu/attention/rows.h"
-#include "gpu/early_launch.cuh"
+#include "cuda/attention/sm80_decode_products.cuh"
+#include "cuda/variant.h"
 
 namespace torchkeel::cuda {
 namespace decode {
 
-constexpr int kRows = 16, kKeys = 16, kStages = 3, kMostWarps = 8;
+constexpr int kRows = 16, kStages = 3, kMostWarps = 8;
 
-template <int kHead>
+template <class Stored, int kHead>
 union WarpMemory {
-  using Tile = sm80::SharedTile<kKeys, kHead>;
-
-  alignas(128) char ring[2 * kStages][Tile::kBytes];
+  alignas(128) char ring[2 * kStages][Products<Stored, kHead>::Tile::kBytes];
   // Attention over the warp's keys. The padding spreads its writes over all banks.
   struct {
     float out[kRows][kHead + 8];
@@ -61,23 +58,24 @@ __device__ __forceinline__ Piece merge_warps(const Memory* memory, float factor,
 }
 
 // Writes a piece to the output, or as a split's own where a second kernel merges them.
-template <class T>
 __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work& w, int row,
                                       int col, const Piece& piece) {
   const AttentionProblem& p = launch.p;
   const int position = launch.tiling.position(w.row + row),
             head = launch.tiling.head(w, w.row + row);
-  int64_t index = p.lse_index(w.s, position, head);
-  if (launch.partials.out != nullptr) {
-    index += w.split * p.lse_count();
+  if (w.partial >= 0) {
+    const int64_t index = launch.partial_index(w, position, head);
     *reinterpret_cast<float4*>(launch.partials.out + index * p.value_size + col) = piece.out;
     if (col == 0) launch.partials.softmax[index] = piece.softmax;
     return;
   }
-  T* to = reinterpret_cast<T*>(row_at(p.out, w.s.q, position, head)) + col;
-  *reinterpret_cast<uint2*>(to) = {pack_pair<T>(piece.out.x, piece.out.y),
-                                   pack_pair<T>(piece.out.z, piece.out.w)};
-  if (col == 0) write_softmax(p, launch.scoring.factor, index, piece.softmax);
+  auto narrow = [&](float low, float high) {
+    return p.dtype == DType::kFp16 ? pack_pair<fp16>(low, high) : pack_pair<bf16>(low, high);
+  };
+  *reinterpret_cast<uint2*>(row_at(p.out, w.s.q, position, head) + 2 * col) = {
+      narrow(piece.out.x, piece.out.y), narrow(piece.out.z, piece.out.w)};
+  if (col == 0)
+    write_softmax(p, launch.scoring.factor, p.lse_index(w.s, position, head), piece.softmax);
 }
 
 // Whether this warp finds a bad index in its share of those of the sequence. The kernel looks for
@@ -86,36 +84,42 @@ __device__ __forceinline__ bool finds_fault(const AttentionLaunch& launch, const
   const AttentionProblem& p = launch.p;
   if (p.q_starts) return false;
   const int page = find_bad_page(p, w.s, rows_in_use(p, w.s), w.split * blockDim.x + threadIdx.x,
-                                 launch.tiling.splits() * blockDim.x);
+                                 w.splits * blockDim.x);
   return __any_sync(~0u, page >= 0 || has_bad_bounds(p, w.s));
 }
 
-// Attention over one warp's keys: kKeys in every step of the block.
-template <class T, int kHead>
+// Attention over one warp's keys, of which it has some in every step of the block.
+template <class Stored, int kHead>
 __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work& w,
-                                       WarpMemory<kHead>& memory, bool once) {
+                                       WarpMemory<Stored, kHead>& memory, bool once) {
+  using Products = decode::Products<Stored, kHead>;
+  constexpr int kKeys = Products::kKeys;
   const AttentionProblem& p = launch.p;
   const int lane = threadIdx.x % 32;
-  const typename WarpMemory<kHead>::Tile ring{shared_address(memory.ring)};
+  const typename Products::Tile ring{shared_address(memory.ring)};
   Blocks blocks = Blocks(w, kKeys).dealt_to(threadIdx.x / 32, warps());
   const uint64_t policy = cache_policy(once);
 
-  // Lanes 0 to 15 each look up a key, and the others its value, a step before it is fetched.
-  const Heads tensor = lane < kKeys ? p.k : p.v;
+  // Each lane looks up a row, a step before it is fetched. The lanes have the keys, and then the
+  // values.
   auto look_up = [&](int first) TK_INLINE_LAMBDA {
     return first < w.end ? p.slot<Family::kDecode>(w.s, lesser(first + lane % kKeys, w.end - 1))
                          : Slot{};
   };
+  const Heads tensors[] = {lane < kKeys ? p.k : p.v, p.v};
   Slot slot = look_up(blocks->first);
   auto fetch = [&](int ahead, int stage) TK_INLINE_LAMBDA {
     const int first = blocks.first_after(ahead);
     if (first < w.end) {
-      const auto address = reinterpret_cast<uintptr_t>(tensor.at(slot.item, slot.row, w.head));
+      const Slot known = slot;
       slot = look_up(blocks.first_after(ahead + 1));
 #pragma unroll
       for (int i = 0; i < 2 * kKeys; i += 4) {
+        const auto address =
+            reinterpret_cast<uintptr_t>(tensors[i / 32].at(known.item, known.row, w.head));
+        const auto* from =
+            reinterpret_cast<const char*>(__shfl_sync(~0u, address, i % 32 + lane / 8));
         const int row = i % kKeys + lane / 8;
-        const auto* from = reinterpret_cast<const char*>(__shfl_sync(~0u, address, i + lane / 8));
         (ring + (2 * stage + i / kKeys))
             .load_row(row, from, first + row < w.end, p.width(i / kKeys), policy);
       }
@@ -125,18 +129,8 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
 #pragma unroll 1
   for (int stage = 0; stage < kStages; ++stage) fetch(stage, stage);
 
-  ForwardRows rows(launch.tiling, w, 0);
-  uint32_t queries[kHead / 4];
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    const char* from = row_at(p.q, w.s.q, rows.position[r], rows.head[r]) + 2 * first_col();
-#pragma unroll
-    for (int col = 0; col < kHead; col += 8) {
-      const bool exists = rows.exists[r] && col < p.head_size;
-      queries[col / 4 + r] = exists ? *reinterpret_cast<const uint32_t*>(from + 2 * col) : 0;
-    }
-  }
-
+  ForwardRows<typename Products::Weight> rows(launch.tiling, w, 0);
+  const Products products(p, w, rows);
   if (finds_fault(launch, w)) rows.softmax[0].sum = rows.softmax[1].sum = kNan<float>;
 
   float sums[1][kHead / 2] = {};
@@ -144,17 +138,10 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
     wait_copies<kStages - 1>();
     __syncwarp();
     float x[1][kKeys / 2] = {};
-#pragma unroll
-    for (int piece = 0; piece < kHead / 8; piece += 2) {
-      uint32_t keys[4];
-      load_matrices<false>(keys,
-                           (ring + 2 * stage).at(lane / 16 * 8 + lane % 8, piece + lane / 8 % 2));
-      mma<T>(x[0], queries + 2 * piece, keys[0], keys[1]);
-      mma<T>(x[0] + 4, queries + 2 * piece, keys[2], keys[3]);
-    }
-    rows.weigh(launch, w, *blocks, x[0]);
+    products.multiply(x[0], ring + 2 * stage);
+    rows.weigh(launch, w, *blocks, LoosePairs<kKeys / 2>{p, rows, w, blocks->first}, x[0]);
     rows.correct(sums[0]);
-    sm80::accumulate<T>(sums, x, ring + (2 * stage + 1), 0);
+    products.accumulate(sums, x, ring + (2 * stage + 1));
     __syncwarp();
     fetch(kStages, stage);
     if (++stage == kStages) stage = 0;
@@ -162,85 +149,66 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const ForwardRows::Totals totals = rows.totals(r);
+    const auto totals = rows.totals(launch, w, r, threadIdx.x < 32);
     const int row = lane / 4 + 8 * r;
     if (!rows.exists[r]) continue;
     if (first_col() == 0) memory.result.softmax[row] = totals.softmax;
 #pragma unroll
-    for (int e = 2 * r; e < kHead / 2; e += 4) {
-      *reinterpret_cast<float2*>(&memory.result.out[row][first_col() + col_of(e)]) = {
-          sums[0][e] * totals.normaliser, sums[0][e + 1] * totals.normaliser};
+    for (int e = 0; e < kHead / 2; ++e) {
+      if (row_of(e) == r)
+        memory.result.out[row][products.column(e)] = sums[0][e] * totals.normaliser;
     }
   }
 }
 
-template <class T, int kHead>
+template <class Stored, int kHead>
 __global__ void __launch_bounds__(32 * kMostWarps)
     kernel(const __grid_constant__ AttentionLaunch launch, bool once) {
   extern __shared__ __align__(128) char dynamic_shared[];
-  auto* memory = reinterpret_cast<WarpMemory<kHead>*>(dynamic_shared);
-  const Work w = launch.tiling.work(launch.p, blockIdx.x);
+  auto* memory = reinterpret_cast<WarpMemory<Stored, kHead>*>(dynamic_shared);
+  const Work w = launch.split_work(blockIdx.x);
   if (w.rows <= 0) return;
-  attend<T, kHead>(launch, w, memory[threadIdx.x / 32], once);
+  attend(launch, w, memory[threadIdx.x / 32], once);
   gpu::admit_successor();
   __syncthreads();
   for (int i = threadIdx.x; i < w.rows * kHead / 4; i += blockDim.x) {
     const int row = i / (kHead / 4), col = i % (kHead / 4) * 4;
     if (col >= launch.p.value_size) continue;
-    write<T>(launch, w, row, col, merge_warps(memory, launch.scoring.factor, row, col));
+    write(launch, w, row, col, merge_warps(memory, launch.scoring.factor, row, col));
   }
-}
-
-struct Plan {
-  int warps, splits;
-};
-
-inline Plan plan(const AttentionProblem& p, int tiles, int warp_bytes, const Context& context) {
-  // A warp's step is a chain of dependent instructions, so it takes eight to draw all that one
-  // multiprocessor can. Merging splits takes as long as about eight steps.
-  const int most = clamped((context.shared_bytes - 2048) / warp_bytes, 1, kMostWarps);
-  if (p.splits == 0 && tiles <= context.multiprocessors && mean_keys(p) <= 8 * kKeys * most) {
-    return {most, 1};
-  }
-  // As two blocks, their starts and ends overlap.
-  const int blocks_each = most % 2 == 0 ? 2 : 1;
-  const int warps = most / blocks_each, workers = blocks_each * context.multiprocessors;
-  if (p.splits > 0) return {warps, p.splits};
-  if (mean_keys(p) <= 8 * kKeys * warps) return {warps, 1};
-
-  // Where the lengths are on the device, one may be far longer than the rest, and many splits share
-  // it out. Sequences of one length need only enough to fill their last wave.
-  const int many = choose_splits(p, tiles, workers, 2 * kKeys * warps);
-  if (2 * tiles <= workers || p.cache_ends || p.cache_begins || p.q_starts) return {warps, many};
-  for (int splits = 1; splits < many; ++splits) {
-    const int64_t blocks = int64_t{tiles} * splits;
-    if (blocks >= 0.9 * round_up(blocks, workers)) return {warps, splits};
-  }
-  return {warps, many};
 }
 
 inline bool reads_once(const AttentionProblem& p) {
-  const double bytes = 2.0 * p.batch * mean_keys(p) * p.kv_heads * (p.head_size + p.value_size);
+  const double bytes =
+      1.0 * p.stored_size() * p.batch * mean_keys(p) * p.kv_heads * (p.head_size + p.value_size);
   return mean_queries(p) * p.group() <= kRows && gains_by_evicting_first(bytes);
 }
 
 }  // namespace decode
 
-template <class T, int kHead>
+template <class Stored, int kHead>
 void attention_decode_sm80(const AttentionProblem& p, const Context& context) {
   using namespace decode;
-  constexpr int kWarpBytes = sizeof(WarpMemory<kHead>);
+  constexpr int kWarpBytes = sizeof(WarpMemory<Stored, kHead>),
+                kKeys = Products<Stored, kHead>::kKeys;
   const int tiles = Tiling(p, Owns::kQueries, kRows, p.group()).count();
   if (tiles == 0) return;
-  const auto [warps, splits] = plan(p, tiles, kWarpBytes, context);
-  const AttentionLaunch launch{p, Scoring<float>(p.scores),
-                               Tiling(p, Owns::kQueries, kRows, p.group(), splits, kKeys),
-                               gpu::allocate_partials<float>(p, splits, context)};
-  allow_shared_memory(reinterpret_cast<const void*>(kernel<T, kHead>), context.shared_bytes - 1024,
-                      context);
-  gpu::launch_kernel(kernel<T, kHead>, launch.tiling.count(), 32 * warps, warps * kWarpBytes,
-                     context, launch, reads_once(p));
-  if (splits > 1) gpu::merge_splits(p, launch.partials, splits, context);
+  // A warp's step is a chain of dependent instructions, so it takes eight to draw all that one
+  // multiprocessor can. Merging splits takes as long as about eight steps.
+  const int most = clamped((context.shared_bytes - 2048) / kWarpBytes, 1, kMostWarps);
+  const bool is_short = p.splits == 0 && tiles <= context.multiprocessors &&
+                        mean_keys(p) <= 8 * kKeys * most && !variant("SPLIT");
+  // As two blocks, their starts and ends overlap.
+  const int blocks_each = !is_short && most % 2 == 0 ? 2 : 1, warps = most / blocks_each;
+  const Splits splits(p,
+                      {kRows, p.group(), kKeys, blocks_each * context.multiprocessors,
+                       (variant("SPLIT") == 2 ? 1 : 2) * kKeys * warps},
+                      is_short ? 1 : p.splits, context);
+  allow_shared_memory(reinterpret_cast<const void*>(kernel<Stored, kHead>),
+                      context.shared_bytes - 1024, context);
+  launch_blocks(kernel<Stored, kHead>, splits.works, 32 * warps, warps * kWarpBytes, context,
+                AttentionLaunch(p, splits), reads_once(p));
+  splits.merge(p, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -1,4 +1,4 @@
-// Forward attention in fp16 and bf16 on sm_80 and later.
+// Forward attention on sm_80 and later.
 //
 // A block owns a tile of queries, in which the heads that share a KV head lie side by side, and
 // keys and values pass through two stages of cp.async. Each row is looked up on its own, so any
@@ -8,42 +8,75 @@
 
 #include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/visits.cuh"
+#include "cuda/bytes.cuh"
 
 namespace torchkeel::cuda {
 namespace sm80 {
 
-template <int kHead>
+template <class T, int kHead>
 struct ForwardShape {
-  static constexpr int kStep = kHead <= 128 ? 64 : 32, kThreads = 128;
+  static constexpr bool kIsNarrow = kHead * sizeof(T) <= 256;
+  static constexpr int kStep = kIsNarrow && sizeof(T) == 2 ? 64 : 32, kThreads = 128;
   // A warp has kTiles of 16 rows. With two, each fragment of a key is used twice.
-  static constexpr int kTiles = kHead <= 128 ? 2 : 1, kRows = 64 * kTiles;
-  using Own = SharedTile<kRows, kHead>;
-  using Streamed = SharedTile<kStep, kHead>;
+  static constexpr int kTiles = kIsNarrow ? 2 : 1, kRows = 64 * kTiles;
+  using Own = SharedTile<T, kRows, kHead>;
+  using Streamed = SharedTile<T, kStep, kHead>;
+  using Bytes = SharedTile<int8_t, kStep, kHead>;
   static constexpr int kSharedBytes = Own::kBytes + 4 * Streamed::kBytes;
 };
 
-template <class T, int kHead, Family kFamily, class Shape = ForwardShape<kHead>>
+// Each thread widens the pieces that it has loaded, of two tiles.
+template <int kThreads, class T, int kRows, int kHead>
+__device__ __forceinline__ void widen_pair(SharedTile<T, kRows, kHead> to,
+                                           SharedTile<int8_t, kRows, kHead> from, ByteType type) {
+  with_stored(type, [&](auto stored) TK_INLINE_LAMBDA {
+#pragma unroll 1
+    for (int tensor = 0; tensor < 2; ++tensor) {
+      from.template for_each_row<kThreads>([&](int r) TK_INLINE_LAMBDA {
+        for (int piece = threadIdx.x % 8; piece < kHead / 16; piece += 8) {
+          const uint4 given = load_piece((from + tensor).at(r, piece));
+          store_piece((to + tensor).at(r, 2 * piece),
+                      widened<T, decltype(stored)>(given.x, given.y));
+          store_piece((to + tensor).at(r, 2 * piece + 1),
+                      widened<T, decltype(stored)>(given.z, given.w));
+        }
+      });
+    }
+  });
+}
+
+template <class T, int kHead, Form kForm, class Shape = ForwardShape<T, kHead>>
 __global__ void __launch_bounds__(Shape::kThreads)
     forward_kernel(const __grid_constant__ AttentionLaunch launch) {
   extern __shared__ __align__(128) char dynamic_shared[];
-  constexpr int kTiles = Shape::kTiles;
+  constexpr int kTiles = Shape::kTiles, kCount = Shape::kStep / 2;
+  constexpr bool kPlain = kForm == Form::kPlain,
+                 kTakesBytes = kForm == Form::kPairs && sizeof(T) == 2;
+  constexpr Family kLayout = kPlain ? Family::kForward : Family::kPrefill;
   const AttentionProblem& p = launch.p;
   const Tiling& tiling = launch.tiling;
-  const Work w = tiling.work(p, blockIdx.x);
+  const Work w = kPlain ? tiling.work(p, blockIdx.x) : launch.split_work(blockIdx.x);
   if (w.rows <= 0) return;
   const typename Shape::Own queries{shared_address(dynamic_shared)};
   const typename Shape::Streamed stages{(queries + 1).address};
+  // Bytes arrive in the second stage, and are widened into the first.
+  const bool has_bytes = kTakesBytes && p.has_bytes();
+  const typename Shape::Bytes arrived{(stages + 2).address};
 
-  auto load_step = [&](int first, int stage) {
-    stages.template for_each_row<Shape::kThreads>([&](int r) {
-      const Slot slot = p.slot<kFamily>(w.s, lesser(first + r, w.end - 1));
+  auto load_pair = [&](auto tiles, int first) TK_INLINE_LAMBDA {
+    tiles.template for_each_row<Shape::kThreads>([&](int r) TK_INLINE_LAMBDA {
+      const Slot slot = p.slot<kLayout>(w.s, lesser(first + r, w.end - 1));
       const bool exists = first + r < w.end;
-      (stages + stage).load_row(r, p.k.at(slot.item, slot.row, w.head), exists, p.head_size);
-      (stages + stage + 1).load_row(r, p.v.at(slot.item, slot.row, w.head), exists, p.value_size);
+      tiles.load_row(r, p.k.at(slot.item, slot.row, w.head), exists, p.head_size);
+      (tiles + 1).load_row(r, p.v.at(slot.item, slot.row, w.head), exists, p.value_size);
     });
     commit_copies();
   };
-  Blocks blocks(w, Shape::kStep);
+  auto load_step = [&](int first, int stage) TK_INLINE_LAMBDA {
+    has_bytes ? load_pair(arrived, first) : load_pair(stages + stage, first);
+  };
+  Visits<Owns::kQueries, kForm == Form::kPairs> blocks(launch, w, Shape::kStep);
   if (blocks.more()) {
     queries.template for_each_row<Shape::kThreads>([&](int r) {
       const char* from = row_at(p.q, w.s.q, tiling.position(w.row + r), tiling.head(w, w.row + r));
@@ -53,34 +86,52 @@ __global__ void __launch_bounds__(Shape::kThreads)
   }
 
   const int row = threadIdx.x / 32 * 16 * kTiles;
-  ForwardRows rows[2] = {{tiling, w, row}, {tiling, w, row + 16}};
+  ForwardRows<T> rows[2] = {{tiling, w, row}, {tiling, w, row + 16}};
   float sums[kTiles][kHead / 2] = {};
-  for (int stage = 0; blocks.more(); blocks.next(), stage ^= 2) {
+  for (int stage = 0; blocks.more(); stage ^= has_bytes ? 0 : 2) {
     wait_copies<0>();
     __syncthreads();
-    if (blocks.first_after(1) < w.end) load_step(blocks.first_after(1), stage ^ 2);
-    float x[kTiles][Shape::kStep / 2];
-    multiply<T>(x, queries, row, stages + stage, 0);
+    if constexpr (kTakesBytes) {
+      if (has_bytes) widen_pair<Shape::kThreads>(stages, arrived, p.bytes), __syncthreads();
+    }
+    const Block block = *blocks;
+    const bool is_cut = blocks.is_cut();
+    blocks.next();
+    if (blocks.more()) load_step(blocks->first, stage ^ 2);
+    if (!kPlain && row >= w.rows) continue;
+    float x[kTiles][kCount] = {};
+    multiply<Owns::kQueries>(x, queries, row, stages + stage, 0);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      rows[t].weigh(launch, w, *blocks, x[t]);
+      if (has_bytes) {
+        const float descale = p.product_descale(w.s.index, w.head);
+#pragma unroll
+        for (float& product : x[t]) product *= descale;
+      }
+      rows[t].weigh(launch, w, block,
+                    PairsOf<kForm, T, Owns::kQueries, kCount>(p, rows[t], w, block, is_cut), x[t]);
       rows[t].correct(sums[t]);
     }
-    accumulate<T>(sums, x, stages + stage + 1, 0);
+    accumulate(sums, x, stages + stage + 1, 0);
   }
 
 #pragma unroll
-  for (int t = 0; t < kTiles; ++t) rows[t].template finish<T>(launch, w, sums[t]);
+  for (int t = 0; t < kTiles; ++t)
+    rows[t].template finish<!kPlain>(launch, w, {0, p.value_size}, sums[t]);
 }
 
 }  // namespace sm80
 
-template <Family kFamily, class T, int kHead>
+template <Form kForm, class T, int kHead>
 void attention_sm80(const AttentionProblem& p, const Context& context) {
-  using Shape = sm80::ForwardShape<kHead>;
-  sm80::launch(sm80::forward_kernel<T, kHead, kFamily>, Shape::kThreads, Shape::kSharedBytes,
-               {p, Scoring<float>(p.scores), Tiling(p, Owns::kQueries, Shape::kRows, p.group())},
-               context);
+  using Shape = sm80::ForwardShape<T, kHead>;
+  const int resident = clamped(context.shared_bytes / (Shape::kSharedBytes + 1024), 1, 2);
+  const Splits splits(
+      p, {Shape::kRows, p.group(), Shape::kStep, resident * context.multiprocessors, 128},
+      kForm == Form::kPlain ? 1 : wanted_splits(p), context);
+  launch_blocks(sm80::forward_kernel<T, kHead, kForm>, splits.works, Shape::kThreads,
+                Shape::kSharedBytes, context, AttentionLaunch(p, splits));
+  splits.merge(p, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -1,19 +1,19 @@
-// Loads and matrix products of attention on mma.sync, over tiles in shared memory of kRows by
-// kHead.
+// Loads and matrix products of attention on mma.sync, over tiles in shared memory.
 #pragma once
 
 #include "cuda/attention/fragments.cuh"
-#include "cuda/context.h"
+#include "cuda/operands.cuh"
 
 namespace torchkeel::cuda::sm80 {
 
-template <int kRows, int kHead>
+template <class T, int kRows, int kWidth>
 struct SharedTile {
-  static constexpr int kBytes = kRows * kHead * 2;
+  static constexpr int kChunks = ceil_div(kWidth * sizeof(T), kChunkBytesPerRow);
+  static constexpr int kBytes = kRows * kChunks * kChunkBytesPerRow;
 
   uint32_t address;
 
-  // Of the eight elements number `piece` in a row.
+  // Of the 16 bytes number `piece` in a row.
   __device__ __forceinline__ uint32_t at(int row, int piece) const {
     return address + piece / 8 * kRows * kChunkBytesPerRow + swizzled(row, piece % 8);
   }
@@ -28,10 +28,10 @@ struct SharedTile {
   __device__ __forceinline__ void load_row(int row, const char* from, bool exists, int width,
                                            Policy... policy) const {
 #pragma unroll
-    for (int chunk = 0; chunk < kHead / 64; ++chunk) {
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
       const int piece = 8 * chunk + threadIdx.x % 8;
-      copy_async(at(row, piece), from + 16 * piece, exists && 8 * piece < width ? 16 : 0,
-                 policy...);
+      copy_async(at(row, piece), from + 16 * piece,
+                 exists && 16 / int(sizeof(T)) * piece < width ? 16 : 0, policy...);
     }
   }
 
@@ -41,64 +41,135 @@ struct SharedTile {
 #pragma unroll
     for (int first = 0; first < kRows; first += kThreads / 8) f(first + int(threadIdx.x / 8));
   }
+
+  // For a multiple of 8 rows and an even piece, plus this lane's own. The swizzle is an exclusive
+  // or, so all such addresses follow from one.
+  __device__ __forceinline__ uint32_t at(int row, int piece, int own_row, int own_piece) const {
+    return ((address + swizzled(own_row, own_piece)) ^ piece % 8 * 16) +
+           (piece / 8 * kRows + row) * kChunkBytesPerRow;
+  }
+
+  // 16 rows from `row` on, and two pieces of each, as mma's A operand.
+  __device__ __forceinline__ void load_left(uint32_t (&to)[4], int row, int piece) const {
+    const int lane = threadIdx.x % 32;
+    load_matrices<false>(to, at(row, piece, lane % 16, lane / 16));
+  }
+
+  // The same as two B operands, of which the rows are the columns.
+  __device__ __forceinline__ void load_right(uint32_t (&to)[4], int row, int piece) const {
+    const int lane = threadIdx.x % 32;
+    load_matrices<false>(to, at(row, piece, lane / 16 * 8 + lane % 8, lane / 8 % 2));
+  }
+
+  // Likewise, where the rows are the terms.
+  __device__ __forceinline__ void load_terms(uint32_t (&to)[4], int row, int piece) const {
+    const int lane = threadIdx.x % 32;
+    load_matrices<true>(to, at(row, piece, lane % 16, lane / 16));
+  }
 };
 
-// x[t] = rows from a_row + 16 t on of `a`, times the 2 kCount rows from b_row on of `b`.
-template <class T, int kTiles, int kCount, int kARows, int kBRows, int kHead>
-__device__ __forceinline__ void multiply(float (&x)[kTiles][kCount], SharedTile<kARows, kHead> a,
-                                         int a_row, SharedTile<kBRows, kHead> b, int b_row) {
-  const int lane = threadIdx.x % 32;
+// x[t] += rows from a_row + 16 t on of `a`, times the 2 kCount rows from b_row on of `b`.
+template <Owns kOwns, class T, int kTiles, int kCount, int kARows, int kBRows, int kWidth>
+__device__ __forceinline__ void multiply(float (&x)[kTiles][kCount],
+                                         SharedTile<T, kARows, kWidth> a, int a_row,
+                                         SharedTile<T, kBRows, kWidth> b, int b_row) {
+  constexpr int kLoads = sizeof(T) / 2, kPieces = kWidth * sizeof(T) / 16;
+  // float32's code would outgrow the instruction cache.
+#pragma unroll(sizeof(T) == 4 ? 1 : kPieces)
+  for (int piece = 0; piece < kPieces; piece += 2 * kLoads) {
+    Operand<T, 16> left[kTiles];
+    Operand<T, 8> right[2];
+    uint32_t loaded[4];
 #pragma unroll
-  for (int i = 0; i < kTiles * kCount; ++i) x[i / kCount][i % kCount] = 0;
+    for (int i = 0; i < kTiles * kLoads; ++i) {
+      a.load_left(loaded, a_row + 16 * (i / kLoads), piece + 2 * (i % kLoads));
 #pragma unroll
-  for (int piece = 0; piece < kHead / 8; piece += 2) {
-    uint32_t left[kTiles][4], right[4];
-#pragma unroll
-    for (int t = 0; t < kTiles; ++t) {
-      load_matrices<false>(left[t], a.at(a_row + 16 * t + lane % 16, piece + lane / 16));
+      for (int j = 0; j < 4; ++j) left[i / kLoads].set(i % kLoads * 4 + j, loaded[j]);
     }
 #pragma unroll
     for (int e = 0; e < kCount; e += 8) {
-      load_matrices<false>(right,
-                           b.at(b_row + 2 * e + lane / 16 * 8 + lane % 8, piece + lane / 8 % 2));
 #pragma unroll
-      for (int t = 0; t < kTiles; ++t) {
-        mma<T>(x[t] + e, left[t], right[0], right[1]);
-        mma<T>(x[t] + e + 4, left[t], right[2], right[3]);
+      for (int i = 0; i < kLoads; ++i) {
+        b.load_right(loaded, b_row + 2 * e, piece + 2 * i);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) right[j / 2].set(2 * i + j % 2, loaded[j]);
+      }
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        add_product<kOwns == Owns::kKeys>(x[i / 2] + e + i % 2 * 4, left[i / 2], right[i % 2]);
       }
     }
   }
 }
 
-// sums[t] += x[t], times the 2 kCount rows from b_row on of `b`.
-template <class T, int kTiles, int kCount, int kBRows, int kHead>
-__device__ __forceinline__ void accumulate(float (&sums)[kTiles][kHead / 2],
+// sums[t] from `first` on += x[t], times the 2 kCount rows from b_row on of `b`.
+//
+// No load transposes float32, so there a thread reads four adjacent columns for four products.
+// Element 4 j + i of each 16 sums then has column 4 (2 (lane % 4) + i % 2) + j of 32. And TF32's
+// terms t and t + 4 are the rows 2 t and 2 t + 1, since those are the weights that the thread has.
+template <class T, int kTiles, int kSums, int kCount, int kBRows, int kWidth>
+__device__ __forceinline__ void accumulate(float (&sums)[kTiles][kSums],
                                            const float (&x)[kTiles][kCount],
-                                           SharedTile<kBRows, kHead> b, int b_row) {
-  const int lane = threadIdx.x % 32;
-  uint32_t left[kTiles][kCount / 2], right[4];
+                                           SharedTile<T, kBRows, kWidth> b, int b_row,
+                                           int first = 0) {
+  constexpr int kAtOnce = sizeof(T);
 #pragma unroll
-  for (int t = 0; t < kTiles; ++t) pack<T>(left[t], x[t]);
+  for (int i = 0; i < kCount; i += 8) {
+    Operand<T, 16> left[kTiles];
 #pragma unroll
-  for (int i = 0; i < kCount / 2; i += 4) {
+    for (int t = 0; t < kTiles; ++t) {
 #pragma unroll
-    for (int e = 0; e < kHead / 2; e += 8) {
-      load_matrices<true>(right, b.at(b_row + 4 * i + lane % 16, e / 4 + lane / 16));
+      for (int j = 0; j < left[t].kCount; ++j) {
+        if constexpr (sizeof(T) == 4) {
+          left[t].set(j, __float_as_uint(x[t][i + j / 4 * 4 + j % 2 * 2 + j / 2 % 2]));
+        } else {
+          left[t].set(j, pack_pair<T>(x[t][i + 2 * j], x[t][i + 2 * j + 1]));
+        }
+      }
+    }
 #pragma unroll
-      for (int t = 0; t < kTiles; ++t) {
-        mma<T>(sums[t] + e, left[t] + i, right[0], right[1]);
-        mma<T>(sums[t] + e + 4, left[t] + i, right[2], right[3]);
+    for (int e = 0; e < kWidth / 2; e += 4 * kAtOnce) {
+      Operand<T, 8> right[kAtOnce];
+      if constexpr (sizeof(T) == 4) {
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const int row = b_row + 2 * i + j / 2 * 8 + first_col() + j % 2;
+          const uint4 four = load_piece(b.at(row, e / 2 + threadIdx.x % 32 / 4));
+          right[0].set(j, four.x), right[1].set(j, four.y), right[2].set(j, four.z),
+              right[3].set(j, four.w);
+        }
+      } else {
+        uint32_t loaded[4];
+        b.load_terms(loaded, b_row + 2 * i, e / 4);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) right[j / 2].set(j % 2, loaded[j]);
+      }
+#pragma unroll
+      for (int j = 0; j < kTiles * kAtOnce; ++j) {
+        add_product(sums[j / kAtOnce] + first + e + j % kAtOnce * 4, left[j / kAtOnce],
+                    right[j % kAtOnce]);
       }
     }
   }
 }
 
-inline void launch(void (*kernel)(AttentionLaunch), int threads, int shared_bytes,
-                   const AttentionLaunch& arguments, const Context& context) {
-  if (arguments.tiling.count() == 0) return;
-  allow_shared_memory(reinterpret_cast<const void*>(kernel), shared_bytes, context);
-  kernel<<<arguments.tiling.count(), threads, shared_bytes, context.stream>>>(arguments);
-  gpu::check_launch();
+// The row of q or k, or for `tensor` 1 of the output's gradient or v.
+__device__ __forceinline__ const char* side_row(const AttentionLaunch& launch, const Work& w,
+                                                bool keys, int tensor, int position, int head) {
+  const AttentionProblem& p = launch.p;
+  const Heads& heads = keys ? (tensor == 0 ? p.k : p.v) : (tensor == 0 ? p.q : launch.g.out);
+  return row_at(heads, keys ? w.s.k : w.s.q, position, head);
+}
+
+// The first threads copy the statistics of a block of queries. Those past the end repeat the last.
+__device__ __forceinline__ void load_statistics(ColumnStatistics* to, const AttentionLaunch& launch,
+                                                const Work& w, const Block& block, int count) {
+  if (const int r = threadIdx.x; r < count) {
+    ColumnStatistics::set(
+        to, r,
+        launch
+            .statistics()[launch.p.lse_index(w.s, lesser(block.first + r, w.end - 1), block.head)]);
+  }
 }
 
 }  // namespace torchkeel::cuda::sm80

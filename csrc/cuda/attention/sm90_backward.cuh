@@ -1,113 +1,234 @@
 // Backward attention in fp16 and bf16 on sm_90a.
 //
-// Scores have the owned side as their rows, so they feed the next products straight from registers,
-// and nothing but the inputs passes through shared memory. A step is as wide as registers allow.
+// Scores have the owned side as their rows, so they feed the next products straight from registers.
+// A step is as wide as registers allow. In the one pass that makes all gradients, the gradient of q
+// sums over the keys of both warpgroups, which therefore share their scores' in shared memory.
 #pragma once
 
 #include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/key_splits.cuh"
-#include "cuda/attention/sm90_pipeline.cuh"
+#include "cuda/attention/sm90_launch.cuh"
+#include "cuda/attention/sm90_query_sums.cuh"
 
 namespace torchkeel::cuda {
 namespace sm90 {
 
-constexpr int step_of(int head, Pass pass) {
-  return head == 256 ? 32 : head == 64 || (head == 128 && pass == Pass::kQueries) ? 128 : 64;
-}
+template <class Sizes, Form kForm_, Pass kPass_, int kVariant = 0>
+struct BackwardShape : Sizes {
+  static constexpr Form kForm = kForm_;
+  static constexpr Pass kPass = kPass_;
+  static constexpr Owns kOwns = kOwnsIn<kPass>;
+  static constexpr bool kAll = kPass == Pass::kAll, kStaged = kAll && !(kVariant & 1),
+                        kTurns = kAll != bool(kVariant & 2);
+  // With fewer registers than all that the loaders can spare, ptxas would serialise the products.
+  static constexpr bool kIsTight = kAll;
+  static constexpr int kGroups = 2, kResident = 1, kOwnTensors = 2;
+  static constexpr int kStep =
+      Sizes::kHead == 256 ? 32
+      : (Sizes::kHead == 64 && (kAll || kForm == Form::kPlain)) ||
+              (Sizes::kHead == 128 && kPass == Pass::kQueries && kForm == Form::kPlain)
+          ? 128
+          : 64;
+  static constexpr int kOwnStages = Sizes::kHead == 64 && !kStaged ? 2 : 1;
+  // The gradients of two steps' scores, and a stage for each warp's share of q's.
+  static constexpr int kStepBytes = 128 * kStep * 2;
+  static constexpr int kScratchBytes =
+      (kAll ? 2 * kStepBytes : 0) + (kStaged ? 8 * kSumStageBytes : 0);
+};
 
-template <class Sizes, Pass kPass>
-using BackwardPipeline =
-    Pipeline<Sizes, 2, step_of(Sizes::kHead, kPass), 2, kPass != Pass::kQueries>;
+// A step's gradient of q has two squares of 64, side by side or one above the other. Each warpgroup
+// finds one. It uses the barriers 3 to 6.
+template <class T, class P>
+class QueryGradient {
+  static constexpr int kChunkBytes = P::kRows * kChunkBytesPerRow;
+  static constexpr bool kSideBySide = P::kHead == 128;
 
-template <class T, class Rows, class Pipeline>
-__device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, Pipeline& shared,
+ public:
+  __device__ QueryGradient(P& shared, int warp) : shared_(shared), warp_(warp) {}
+
+  __device__ __forceinline__ void share(const uint32_t (&score_grads)[P::kStep / 4]) {
+    turn_ ^= 1;
+    const uint32_t rows = shared_address(step()) + 16 * warp_ * kChunkBytesPerRow;
+#pragma unroll
+    for (int i = 0; i < P::kStep / 16; ++i)
+      stage_square(rows + i / 4 * kChunkBytes, i % 4, score_grads + 4 * i);
+    cute::tma_store_fence();
+    signal_group(3 + 2 * turn_ + group());
+  }
+
+  // A warpgroup gets past here only once the other has finished the step before. So the scores of
+  // that step may then be overwritten.
+  __device__ __forceinline__ void issue(WarpgroupSums<T, 64>& sums,
+                                        typename P::OwnPosition own_at) const {
+    using Operand = SharedOperand<false, P::kRows>;
+    await_group(4 + 2 * turn_ - group());
+    begin_batch();
+    sums.template multiply<P::kRows>(
+        Operand(step() + (kSideBySide ? 0 : group()) * kChunkBytes),
+        Operand(shared_.own_tensor(own_at, 0) + (kSideBySide ? group() : 0) * kChunkBytes), false);
+    end_batch();
+  }
+
+  __device__ __forceinline__ void add(const AttentionLaunch& launch, const Work& w,
+                                      const Block& block, const WarpgroupSums<T, 64>& sums) const {
+    const int first = block.first + 16 * (kSideBySide ? warp_ % 4 : warp_);
+    add_query_sums<P::kStaged>(
+        launch, kSideBySide ? group() : 0, launch.p.lse_index(w.s, first, block.head),
+        w.end - first, sums.at,
+        shared_address(shared_.scratch()) + 2 * P::kStepBytes + warp_ * kSumStageBytes);
+  }
+
+ private:
+  __device__ int group() const { return warp_ / 4; }
+  __device__ char* step() const { return shared_.scratch() + turn_ * P::kStepBytes; }
+
+  P& shared_;
+  const int warp_;
+  int turn_ = 0;
+};
+
+struct NoTurns {
+  __device__ explicit NoTurns(int) {}
+  __device__ void await() const {}
+  __device__ void pass() const {}
+};
+
+template <class T, class Rows, class P>
+__device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, P& shared,
                                                  int warp) {
-  constexpr int kHead = Pipeline::kHead, kValue = Pipeline::kValue, kStep = Pipeline::kStep;
-  typename Pipeline::Position next;
-  for (typename Pipeline::OwnPosition own_at;; own_at.advance()) {
+  constexpr int kStep = P::kStep;
+  const std::conditional_t<P::kTurns, Turns, NoTurns> turns(warp / 4);
+  QueryGradient<T, P> of_queries(shared, warp);
+  typename P::Position next;
+  for (typename P::OwnPosition own_at;; own_at.advance()) {
     const Work w = shared.take_work(own_at);
     if (w.rows == 0) break;
     const Rows rows(launch, Unfolded{}, w, 16 * warp);
-    WarpgroupSums<T, kHead> sums;
-    WarpgroupSums<T, kValue> value_sums;
+    WarpgroupSums<T, P::kTerms> sums;
+    WarpgroupSums<T, P::kColumns> value_sums;
     sums.clear(), value_sums.clear();
 
-    Blocks<Rows::kOwns> blocks(w, kStep, launch.p.group());
+    typename P::Blocks blocks(launch, w, kStep);
     if (!blocks.more()) shared.own_ring.release(own_at);
     while (blocks.more()) {
+      const Block block = *blocks;
+      PairsOf<P::kForm, T, P::kOwns, kStep / 2> pairs(launch.p, rows, w, block, blocks.is_cut());
+      blocks.next();
       WarpgroupSums<T, kStep> scores, grads;
       const auto a = shared.take(next), b = shared.take(next);
-      cute::warpgroup_arrive();
-      scores.template multiply<kHead>(shared.own_rows(own_at, 0, warp / 4), shared.as_columns(a),
-                                      false);
-      cute::warpgroup_commit_batch();
+      turns.await();
+      begin_batch();
+      scores.template multiply<P::kTerms>(shared.own_rows(own_at, 0, warp / 4),
+                                          shared.as_columns(a), false);
+      end_batch();
       if constexpr (Rows::kScores) {
-        grads.template multiply<kValue>(shared.own_rows(own_at, 1, warp / 4), shared.as_columns(b),
-                                        false);
-        cute::warpgroup_commit_batch();
+        grads.template multiply<P::kColumns>(shared.own_rows(own_at, 1, warp / 4),
+                                             shared.as_columns(b), false);
+        end_batch();
       }
-      const typename Rows::Step step{*blocks, shared.statistics[a.stage]};
-      blocks.next();
-      cute::warpgroup_wait<Rows::kScores>();
+      turns.pass();
+      const typename Rows::Step step{block, shared.statistics[P::kOwnsKeys ? a.stage : 0]};
+      await_batches<Rows::kScores>();
       scores.fence();
-      rows.begin(launch, w, step, scores.at);
+      rows.begin(launch, w, step, pairs, scores.at);
       scores.fence();
-      cute::warpgroup_wait<0>();
+      await_batches<0>();
       if constexpr (Rows::kScores) grads.fence();
-      if (!blocks.more()) shared.own_ring.release(own_at);
+      if (!P::kAll && !blocks.more()) shared.own_ring.release(own_at);
       if constexpr (!Rows::kValues) shared.ring.release(b);
-      rows.finish(launch, w, step, scores.at, grads.at);
+      rows.finish(launch, w, step, pairs, scores.at, grads.at);
 
       uint32_t weights[kStep / 4], score_grads[kStep / 4];
       if constexpr (Rows::kValues) pack<T>(weights, scores.at), fence(weights), value_sums.fence();
       if constexpr (Rows::kScores) pack<T>(score_grads, grads.at), fence(score_grads), sums.fence();
-      cute::warpgroup_arrive();
+      if constexpr (P::kAll) of_queries.share(score_grads);
+      turns.await();
+      begin_batch();
       if constexpr (Rows::kValues) value_sums.template multiply<kStep>(weights, shared.as_terms(b));
       if constexpr (Rows::kScores) sums.template multiply<kStep>(score_grads, shared.as_terms(a));
-      cute::warpgroup_commit_batch();
-      cute::warpgroup_wait<0>();
+      end_batch();
+      WarpgroupSums<T, 64> query_sums;
+      if constexpr (P::kAll) of_queries.issue(query_sums, own_at);
+      turns.pass();
+      await_batches<P::kAll>();
       if constexpr (Rows::kValues) value_sums.fence(), shared.ring.release(b);
       if constexpr (Rows::kScores) sums.fence();
       shared.ring.release(a);
+      if constexpr (P::kAll) {
+        await_batches<0>();
+        query_sums.fence();
+        if (!blocks.more()) shared.own_ring.release(own_at);
+        of_queries.add(launch, w, block, query_sums);
+      }
     }
-    rows.template write<T>(launch, w, sums.at, value_sums.at);
+    rows.write(launch, w, sums.at, value_sums.at);
   }
+  if constexpr (P::kAll) await_query_sums();
 }
 
-template <class T, Pass kPass, class Pipeline>
-__global__ void __launch_bounds__(Pipeline::kThreads, 1)
+template <class T, class P>
+__global__ void __launch_bounds__(P::kThreads, 1)
     backward_kernel(const __grid_constant__ AttentionLaunch launch,
                     const __grid_constant__ AttentionMaps maps) {
-  auto& shared = shared_storage<Pipeline>();
-  shared.template run<false>(launch, maps, [&](int warp) TK_INLINE_LAMBDA {
-    with_plainness(launch, [&](auto plain) TK_INLINE_LAMBDA {
-      consume_backward<T, BackwardRows<kPass, decltype(plain)::value>>(launch, shared, warp);
-    });
+  run<P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
+    with_scores<T, P::kForm == Form::kPlain ? P::kHead : 0>(
+        launch, [&](auto scores) TK_INLINE_LAMBDA {
+          consume_backward<T, BackwardRows<T, P::kPass, decltype(scores)::value>>(launch, shared,
+                                                                                  warp);
+        });
   });
 }
 
-template <class T, class Sizes>
+template <class T, class Shape>
+void run_pass(const KeySplits<T>& splits, const Context& context) {
+  using P = Pipeline<Shape>;
+  AttentionLaunch launch = splits.launch(P::kOwns, 1, P::kStep);
+  if constexpr (P::kAll) launch.query_sums = zeroed_query_sums(launch.p, context);
+  start<P>(backward_kernel<T, P>, launch, launch.tiling.count(), context);
+  if constexpr (P::kAll) round_query_sums<T>(launch, context);
+}
+
+// Clearing and rounding the sums of q's gradient takes as long as two products with a few hundred
+// keys.
+inline bool gains_by_one_pass(const AttentionProblem& p) {
+  if (const int v = variant("PASSES")) return v == 1;
+  return mean_keys(p) / (p.right == 0 && !p.q_starts ? 2 : 1) >= 400;
+}
+
+template <class T, class Sizes, Form kForm>
 void backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
-  const KeySplits splits(p, BackwardPipeline<Sizes, Pass::kKeys>::kRows, context);
-  AttentionGradients parts = g;
-  parts.k = splits.parts_of(g.k, p.head_size, p, context);
-  parts.v = splits.parts_of(g.v, p.value_size, p, context);
-  for_each_pass<Sizes::kHead>([&](auto pass) {
-    constexpr Pass kPass = decltype(pass)::value;
-    using Pipeline = BackwardPipeline<Sizes, kPass>;
-    launch<Pipeline>(backward_kernel<T, kPass, Pipeline>, p, parts,
-                     kPass == Pass::kQueries ? 1 : splits.count(), context);
-  });
-  if (splits.count() > 1) add_splits<T>(p, parts, g, splits.count(), context);
+  const bool takes_one_pass = Sizes::kHead <= 128 && !g.is_deterministic && gains_by_one_pass(p);
+  const KeySplits<T> splits(p, g, 128, takes_one_pass && !variant("NOSHARE") ? 8 * Sizes::kHead : 0,
+                            context);
+  constexpr bool kTries = std::is_same_v<T, bf16> && kForm == Form::kPlain;
+  if (!takes_one_pass) {
+    for_each_pass<Sizes::kHead>([&](auto pass) {
+      if constexpr (kTries) {
+        if (variant("BWD"))
+          return run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value, 2>>(splits,
+                                                                                    context);
+      }
+      run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value>>(splits, context);
+    });
+  } else if constexpr (Sizes::kHead <= 128) {
+    const int v = kTries ? variant("BWD") : 0;
+    if (v == 0) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
+    if constexpr (kTries) {
+      if (v == 1) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, 1>>(splits, context);
+      if (v == 2) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, 2>>(splits, context);
+      if (v == 3) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, 3>>(splits, context);
+    }
+  }
+  splits.add(context);
 }
 
 }  // namespace sm90
 
-template <class T, int kHead>
+template <Form kForm, class T, int kHead>
 void attention_backward_sm90(const AttentionProblem& p, const AttentionGradients& g,
                              const Context& context) {
-  sm90::with_widths<kHead>(p,
-                           [&](auto sizes) { sm90::backward<T, decltype(sizes)>(p, g, context); });
+  sm90::with_widths<kHead, kForm>(
+      p, [&](auto sizes) { sm90::backward<T, decltype(sizes), kForm>(p, g, context); });
 }
 
 }  // namespace torchkeel::cuda

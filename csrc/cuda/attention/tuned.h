@@ -6,32 +6,66 @@
 
 namespace torchkeel::cuda {
 
-inline constexpr Features kSm80Features = feature::kGain | feature::kSoftcap | feature::kAlibi |
-                                          feature::kDropout | feature::kOwnValueSize |
+// Each of these is compiled apart, so that a call pays for no registers that it doesn't need.
+enum class Form {
+  kPlain,
+  kCache,  // forward over pages, or with folded heads and splits
+  kPairs,  // with a mask or a bias
+};
+
+inline bool has_pairs(const AttentionProblem& p) { return p.mask || p.scores.bias; }
+
+// Of all tuned kernels. For a mask, all but decoding need `with_block_mask`.
+inline constexpr Features kTunedFeatures =
+    feature::kGain | feature::kSoftcap | feature::kAlibi | feature::kDropout | feature::kBias |
+    feature::kMask | feature::kSinks | feature::kUnusedRows | feature::kMixedStep;
+
+AttentionProblem with_block_mask(AttentionProblem, const Context&);
+
+inline constexpr Features kSm80Features = kTunedFeatures | feature::kOwnValueSize |
                                           feature::kOddPages | feature::kExpanded | feature::kEmpty;
 
-template <Family, class T, int kHead>
+// In 16 bits, the form kPairs also has kBytes.
+template <Form, class T, int kHead>
 void attention_sm80(const AttentionProblem&, const Context&);
-template <class T, int kHead>
+// `Stored` is the type of the keys and values.
+template <class Stored, int kHead>
 void attention_decode_sm80(const AttentionProblem&, const Context&);
-template <class T, int kHead>
+template <Form, class T, int kHead>
 void attention_backward_sm80(const AttentionProblem&, const AttentionGradients&, const Context&);
 
-// The one pair of head sizes, of q and of v, for which sm90 has kernels where the two differ.
-inline constexpr int kSm90Unequal[] = {192, 128};
+// These take any head size, and every form.
+template <class T>
+void attention_wide_sm80(const AttentionProblem&, const Context&);
+template <class T>
+void attention_wide_backward_sm80(const AttentionProblem&, const AttentionGradients&,
+                                  const Context&);
+template <class T>
+void bias_gradient_sm80(const AttentionProblem&, const AttentionGradients&, const Context&);
+
+// The head sizes, of q and of v, for which sm90 has kernels where the two differ. The wide one also
+// serves all smaller sizes past 256, in forward.
+inline constexpr int kSm90Unequal[] = {192, 128}, kSm90Wide[] = {576, 512};
+
+inline bool is_sm90_unequal(const AttentionProblem& p) {
+  return round_up(p.head_size, 64) == kSm90Unequal[0] &&
+         round_up(p.value_size, 64) == kSm90Unequal[1];
+}
 
 // The copy engine takes no empty tensor, and no stride of 0. Its boxes have a multiple of 8 rows,
 // and must not cross a page.
-inline Features sm90_features(const AttentionProblem& p) {
-  const bool has_sizes =
-      round_up(p.head_size, 64) == kSm90Unequal[0] && round_up(p.value_size, 64) == kSm90Unequal[1];
-  return feature::kGain | feature::kSoftcap | feature::kAlibi | feature::kDropout |
-         (has_sizes ? feature::kOwnValueSize : 0u);
+inline bool suits_sm90(const AttentionProblem& p, Features needed) {
+  if (has_pairs(p) && (p.pages || p.widest() > 256)) return false;
+  const bool has_sizes = p.widest() > 256
+                             ? p.value_size <= kSm90Wide[1]
+                             : round_up(p.head_size, 64) == round_up(p.value_size, 64) ||
+                                   (is_sm90_unequal(p) && !has_pairs(p));
+  return has_sizes && serves(kTunedFeatures | feature::kOwnValueSize, needed);
 }
 
-template <Family, class T, int kHead>
+template <Form, class T, int kHead>
 void attention_sm90(const AttentionProblem&, const Context&);
-template <class T, int kHead>
+template <Form, class T, int kHead>
 void attention_backward_sm90(const AttentionProblem&, const AttentionGradients&, const Context&);
 
 }  // namespace torchkeel::cuda

@@ -1,4 +1,4 @@
-// Grouped GEMM in fp16 and bf16 on sm_90a, from CUTLASS's wgmma, TMA and barrier primitives.
+// Grouped GEMM in fp16 and bf16 on sm_90a, from wgmma and CUTLASS's TMA and barrier primitives.
 //
 // One persistent block runs on each multiprocessor. A producer warp picks tiles of 128 by 128 or
 // 256 and loads their slices, 64 deep, into a ring of stages; two warpgroups multiply 64 rows each.
@@ -8,8 +8,6 @@
 // In large groups the GPU's power sets its pace. There blocks work in pairs, on neighbouring rows,
 // and each loads half of the weights for both.
 #pragma once
-
-#include <cute/arch/cluster_sm90.hpp>
 
 #include "cuda/context.h"
 #include "cuda/grouped/sm90_schedule.cuh"
@@ -182,13 +180,13 @@ __device__ __forceinline__ void consume(const CUtensorMap& c, int cols,
       for (int term = 0; term < terms; term += kDepth, previous = at, at.advance()) {
         shared.ring.wait_filled(at);
         const auto& stage = shared.stages[at.stage];
-        cute::warpgroup_arrive();
+        begin_batch();
         sums.template multiply<kDepth>(A(stage.a + warp / 4 * kSquareBytes), B(stage.b), term > 0);
-        cute::warpgroup_commit_batch();
-        cute::warpgroup_wait<1>();
+        end_batch();
+        await_batches<1>();
         if (term > 0) release(previous);
       }
-      cute::warpgroup_wait<0>();
+      await_batches<0>();
       sums.fence();
       release(previous);
       if (done + terms == tile.terms) break;
@@ -255,7 +253,7 @@ inline int64_t most_tiles(const GroupedProblem& p, int cols) {
 
 template <class T, Layout kLayout, int kCols, bool kPaired = false>
 void launch(const GroupedProblem& p, const Context& context) {
-  constexpr int kInCluster = kPaired ? 2 : 1, kBytes = kSharedBytes<GroupedStorage<kCols>>;
+  constexpr int kInCluster = kPaired ? 2 : 1, kBytes = sizeof(GroupedStorage<kCols>);
   const int64_t tiles = most_tiles(p, kCols);
   const int blocks =
       lesser(ceil_div(tiles, kInCluster), context.multiprocessors / kInCluster) * kInCluster;

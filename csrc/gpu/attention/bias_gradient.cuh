@@ -1,8 +1,8 @@
 // The gradient of a bias on any GPU. A block sums the gradients of the scores over the turns of one
-// tile, and writes them through shared memory, where it can also sum over queries or keys.
+// tile.
 #pragma once
 
-#include "common/attention/bias_tiling.h"
+#include "gpu/attention/bias_tile.cuh"
 #include "gpu/attention/portable_backward.cuh"
 
 namespace torchkeel::gpu {
@@ -40,19 +40,7 @@ __global__ void __launch_bounds__(kThreads)
   });
 
   tile.share(sums);
-  const int keys = at.keys.end - at.keys.begin, queries = at.queries.end - at.queries.begin;
-  const int down = g.bias.keys == 1 ? Tile::kOwn : 1, across = g.bias.queries == 1 ? kStep : 1;
-  for (int e = threadIdx.x; e < queries * keys; e += kThreads) {
-    const int query = e / keys, key = e % keys;
-    Real total = 0;
-    for (int i = 0; i < down; ++i) {
-      Real line = 0;
-      for (int j = 0; j < across; ++j) line += tile.weights[key + i][query + j];
-      total += line;
-    }
-    store_as(g.bias.dtype, g.bias.data,
-             g.bias.index(at.item, at.head, at.queries.begin + query, at.keys.begin + key), total);
-  }
+  write_bias_tile<kThreads>(g.bias, at, tile.weights);
 }
 
 }  // namespace portable

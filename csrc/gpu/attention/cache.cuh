@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
 template <class Real, int kCols, int kLanes>
 void merge(const AttentionProblem& p, Partials<Real> partials, int splits, const Context& context) {
   const dim3 grid(checked_blocks(p.lse_count()), ceil_div(p.value_size, kCols));
-  launch_early(TK_KERNEL(merge_kernel<Real, kCols, kLanes>), grid, kCols * kLanes, context, p,
+  launch_early(TK_KERNEL(merge_kernel<Real, kCols, kLanes>), grid, kCols * kLanes, 0, context, p,
                partials, splits, Scoring<Real>(p.scores).factor);
 }
 

@@ -18,26 +18,28 @@ enum class Served {
   kNo,
   kButForLargePeaks,  // see Scope
   kYes,
-  kAndGuarded,  // they also saw to bad indices
+  kAndGuarded,  // in forward, they also saw to bad indices
+  kAndBias,     // in backward, they also found the bias's gradient
 };
 
-// Whether rows of 16-bit elements can move 16 bytes at a time, as every tuned kernel moves them.
-// `like_out` is as for `features_of`.
+// Whether rows can move 16 bytes at a time, as every tuned kernel moves them. `like_out` is as for
+// `features_of`.
 inline bool suits_tuned(const AttentionProblem& p, const Heads& like_out) {
-  return size_of(p.dtype) == 2 && p.head_size % 8 == 0 && p.value_size % 8 == 0 &&
-         p.widest() <= 256 && p.q.is_aligned() && like_out.is_aligned() && p.k.is_aligned() &&
-         p.v.is_aligned();
+  return (p.head_size | p.value_size) * p.stored_size() % 16 == 0 && p.q.is_aligned() &&
+         like_out.is_aligned() && p.k.is_aligned() && p.v.is_aligned();
 }
 
 // Calls `f` with a value of the element type, and the tuned head size that serves the problem.
 template <class F>
 Served with_instance(const AttentionProblem& p, F&& f) {
-  auto with_size = [&](auto type) {
-    return p.widest() <= 64    ? f(type, std::integral_constant<int, 64>{})
-           : p.widest() <= 128 ? f(type, std::integral_constant<int, 128>{})
-                               : f(type, std::integral_constant<int, 256>{});
-  };
-  return p.dtype == DType::kFp16 ? with_size(fp16{}) : with_size(bf16{});
+  Served served = Served::kNo;
+  with_dtype(p.dtype, [&](auto type) {
+    served = p.widest() <= 64    ? f(type, std::integral_constant<int, 64>{})
+             : p.widest() <= 128 ? f(type, std::integral_constant<int, 128>{})
+             : p.widest() <= 256 ? f(type, std::integral_constant<int, 256>{})
+                                 : f(type, std::integral_constant<int, kMostHeadSize>{});
+  });
+  return served;
 }
 
 inline Scope left_by(Served served) {
@@ -79,7 +81,8 @@ void dispatch_attention_backward(const AttentionProblem& p, AttentionGradients g
     }
     if constexpr (keel::receipt::has("attention_bias_gpu")) {
       with_accumulator(p.dtype, [&](auto real) {
-        if (g.bias.data) find_bias_gradient<decltype(real)>(p, g, context);
+        if (g.bias.data && served != Served::kAndBias)
+          find_bias_gradient<decltype(real)>(p, g, context);
       });
     }
     clear_unused<Family::kBackward>(p, g, context);

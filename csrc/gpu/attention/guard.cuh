@@ -57,8 +57,8 @@ void guard(const AttentionProblem& p, const Results& all, const Context& context
   const bool has_cache = p.pages || p.cache_ends || p.cache_begins || p.cache_items;
   const int blocks = (p.q_starts ? 1 : 0) + (has_cache || may_have_bad_lengths(p) ? p.batch : 0);
   if (blocks == 0 || all.at[0].bytes + all.at[1].bytes == 0) return;
-  launch_early(TK_KERNEL(faults::guard_kernel<kFamily>), dim3(blocks), faults::kThreads, context, p,
-               all);
+  launch_early(TK_KERNEL(faults::guard_kernel<kFamily>), dim3(blocks), faults::kThreads, 0, context,
+               p, all);
 }
 
 }  // namespace torchkeel::gpu

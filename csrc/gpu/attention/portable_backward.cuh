@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   typename Tile::template Sums<> sums = {}, value_sums = {};
 
-  for (Blocks<kOwns> blocks(w, kStep, p.group()); tiling.seek(p, w, blocks); blocks.next()) {
+  for (Blocks<kOwns> blocks(w, kStep); tiling.seek(p, w, blocks); blocks.next()) {
     if (const int r = threadIdx.x; r < kStep) {
       find_rows(tile.streamed_rows, p, g, w, !kKeys, r < blocks.count(), blocks->first + r,
                 blocks->head);

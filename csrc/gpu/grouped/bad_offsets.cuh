@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kOffsetThreads) bad_offsets_kernel(const Group
 
 template <class T>
 void mark_bad_offsets(const GroupedProblem& p, const Context& context) {
-  launch_early(TK_KERNEL(bad_offsets_kernel<T>), 1, kOffsetThreads, context, p);
+  launch_early(TK_KERNEL(bad_offsets_kernel<T>), 1, kOffsetThreads, 0, context, p);
 }
 
 }  // namespace torchkeel::gpu

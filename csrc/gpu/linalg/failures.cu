@@ -59,7 +59,7 @@ void require_waiting(const Context& context) {
 void any_failed(const linalg::Problem& p, const Context& context, bool* failed) {
   const HostFlag flag;
   launch_early(TK_KERNEL(raise_if_failed), checked_blocks(ceil_div(p.batch, kThreads), kThreads),
-               kThreads, context, p.info, p.batch, flag.word());
+               kThreads, 0, context, p.info, p.batch, flag.word());
   check(TK_RUNTIME(StreamSynchronize)(context.stream), "waiting for a result");
   *failed = *flag.word() != 0;
 }

@@ -101,7 +101,7 @@ def _flash_attn_varlen_backward(
     seed = rng_state[0] if dropout_p and rng_state is not None else None
     inputs = q, k, v, cu_seqlens_q, cu_seqlens_k, None, alibi_slopes, seed, float(dropout_p)
     scoring = softmax_scale, softcap, window_size_left, 0 if causal else window_size_right
-    found = calls.backward_of_a_part(dout, out, softmax_lse, (*inputs, *scoring))
+    found = calls.backward_of_a_part(dout, out, softmax_lse, (*inputs, *scoring), deterministic)
     for target, gradient in zip((dq, dk, dv), found, strict=True):
         if target is not None:
             target.detach().copy_(gradient)
@@ -129,7 +129,9 @@ def _flash_attn_backward(
 ) -> None:
     tensors = dout, q, k, v, out, softmax_lse, dq, dk, dv
     scoring = softmax_scale, causal, window_size_left, window_size_right, softcap, alibi_slopes
-    _flash_attn_varlen_backward(*tensors, None, None, 0, 0, dropout_p, *scoring, True, rng_state)
+    _flash_attn_varlen_backward(
+        *tensors, None, None, 0, 0, dropout_p, *scoring, deterministic, rng_state
+    )
 
 
 _wrapped_flash_attn_forward = _flash_attn_forward

@@ -184,7 +184,7 @@ def _own_kernels(request: Request, kernels: catalogue.Catalogue) -> set[str]:
                 raise InputError(f"unknown {kind} {word!r}. {suggest(word, known)}")
     lazy = request.families or request.kernels
     families = {*(request.families if lazy else kernels.families)} - {*request.other_families}
-    of_families = {kernel.name for kernel in kernels.kernels if kernel.family in families}
+    of_families = {kernel.name for kernel in kernels.kernels if {*kernel.families} & {*families}}
     return (of_families - {*request.other_kernels}) | {*request.kernels}
 
 

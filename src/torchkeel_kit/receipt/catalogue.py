@@ -28,12 +28,16 @@ class Kernel(toml_file.Model, frozen=True):
     """A template that is compiled once for each combination of values on its axes."""
 
     name: str
-    family: str
+    family: str | tuple[str, ...]  # it is built only where all of them are
     backend: str | tuple[str, ...]
     header: str
     instantiate: str
     axes: dict[str, tuple[str, ...]]
     needs: str = ""  # an instruction set or GPU target; a kernel that needs none is a portable one
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return (self.family,) if isinstance(self.family, str) else self.family
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -118,8 +122,11 @@ def _kernel(
 ) -> Kernel:
     own_axes = {axis: table.choices(axis, axes[axis]) for axis in axes if axis in table}
     kernel = table.parse(Kernel, also=axes, name=name, axes=own_axes)
-    if kernel.family not in families:
-        table.fail("family", f"unknown. {toml_file.suggest(kernel.family, families)}")
+    if not kernel.families:
+        table.fail("family", "empty. Name at least one family.")
+    for family in kernel.families:
+        if family not in families:
+            table.fail("family", f"unknown. {toml_file.suggest(family, families)}", family)
     if not kernel.backends:
         table.fail("backend", "empty. Name at least one backend.")
     for backend in kernel.backends:

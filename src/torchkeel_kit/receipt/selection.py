@@ -24,7 +24,7 @@ class Unit:
 def units(catalogue: Catalogue, receipt: Receipt, backend: str, architecture: str) -> list[Unit]:
     selected = []
     for kernel in catalogue.kernels:
-        if backend not in kernel.backends or kernel.family not in receipt.families:
+        if backend not in kernel.backends or not {*kernel.families} <= {*receipt.families}:
             continue
         gpu_targets = receipt.gpu_targets.get(backend, ())
         flags = backends.ALL[backend].flags(kernel.needs, gpu_targets, architecture)

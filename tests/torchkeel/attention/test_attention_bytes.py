@@ -23,12 +23,22 @@ def codes(stored, device):
 @each_type
 @few_and_many
 @pytest.mark.parametrize("size", [64, 4])
-def test_each_code_is_read_as_torch_reads_it(device, stored, queries, size):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=dtype_id)
+def test_each_code_is_read_as_torch_reads_it(device, stored, queries, size, dtype):
     # One key, so the output is its value.
     v, one = codes(stored, device).view(-1, 1, 1, size), torch.ones((), device=device)
-    q = torch.zeros(len(v), queries, 1, size, device=device)
+    q = torch.zeros(len(v), queries, 1, size, device=device, dtype=dtype)
     found = attention(q, q[:, :1].to(stored), v, k_descale=one, v_descale=one)
-    torch.testing.assert_close(found, v.float().expand_as(q), **EXACTLY)
+    torch.testing.assert_close(found, v.to(dtype).expand_as(q), **EXACTLY)
+
+
+@pytest.mark.parametrize("exponent", [-100, 100])
+def test_queries_may_lie_outside_the_range_of_float16(device, exponent):
+    q = torch.randn(1, 1, 4, 64, device=device).bfloat16()
+    k, v = quantised(torch.randn(2, 1, 150, 2, 64, device=device) * 32, torch.int8)
+    scale = torch.tensor(1 / 32, device=device)
+    found = attention(q * 2.0**exponent, k, v, k_descale=scale * 2.0**-exponent, v_descale=scale)
+    assert_matches([found], over_cache(q, k.to(q) / 32, v.to(q) / 32, [150])[:1])
 
 
 @each_type

@@ -40,7 +40,7 @@ def calls(draw, device, dtype, queries=any_.lengths):
         [draw(side) for _ in range(batch)] if packed else [draw(side)] * batch
         for side in (queries, any_.lengths)
     ]
-    size = draw(st.sampled_from([16, 64, 7, 128, 40]))
+    size = draw(st.sampled_from([16, 64, 7, 128, 40, 256, 272]))
     call = Masked(*sides, *draw(any_.head_counts), size, draw(st.sampled_from([0, 0, 24])), packed)
     call.used_q, call.used_k = (
         [draw(st.integers(0, n)) for n in side] if sometimes(draw) else None for side in sides

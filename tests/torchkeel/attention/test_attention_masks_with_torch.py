@@ -60,7 +60,7 @@ def test_opcheck(any_device, name, form):
     arguments += (None, None, True, True) if form == "heads first" else (used, used, False, False)
     if name == "backward":
         out, lse, softmax = torch.ops.torchkeel.attention_training(*arguments)
-        arguments = out, lse, out, lse, softmax, *arguments, None, None, None, True
+        arguments = out, lse, out, lse, softmax, *arguments, None, None, None, False, True
     op = getattr(torch.ops.torchkeel, f"attention_{name}").default
     assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
 

@@ -36,9 +36,10 @@ def test_each_head_follows_its_own_peak(device, dtype, queries, trend):
 
 @pytest.mark.parametrize("size", [8, 96, 160, 264])
 @pytest.mark.parametrize("lost", [slice(0, 40), slice(290, 310)], ids=["first", "later"])
-def test_keys_whose_scores_are_minus_infinity_count_for_nothing(device, size, lost):
-    q = torch.rand(1, 40, 1, size).add(0.5).to(device, torch.bfloat16)
-    k, v = torch.randn(2, 1, KEYS, 1, size).to(device, torch.bfloat16)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+def test_keys_whose_scores_are_minus_infinity_count_for_nothing(device, dtype, size, lost):
+    q = torch.rand(1, 40, 1, size).add(0.5).to(device, dtype)
+    k, v = torch.randn(2, 1, KEYS, 1, size).to(device, dtype)
     kept = torch.ones(KEYS, dtype=torch.bool)
     kept[lost] = False
     expected = expect(define, q[0], k[0, kept], v[0, kept])

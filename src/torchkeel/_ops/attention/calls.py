@@ -13,10 +13,13 @@ from torch.utils.checkpoint import checkpoint
 from ..._core import kernels, modes
 from ..._core.native import UnsupportedError
 from . import onnx, sharded
-from .operators import APPEND, APPEND_INTO, BACKWARD, DECODE, DECODE_INTO, FORWARD
+from .operators import APPEND, APPEND_INTO, DECODE, DECODE_INTO, FORWARD, gradients
 
 # The operators' arguments from softmax_scale on, which change a score or hide it.
 Scoring = tuple[Any, ...]
+
+# The operators' arguments from the mask on, for a call that asks for nothing but the last.
+_DETERMINISTIC = *[None] * 7, False, False, *[None] * 3, True
 
 _SDPA = torch._C._nn.scaled_dot_product_attention
 
@@ -30,9 +33,12 @@ def attend(
     dropout: float,
     scoring: Scoring,
     more: tuple[Any, ...] = (),
+    deterministic: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`layout` is cu_seqlens_q, cu_seqlens_k and block_table. `more` starts with the mask."""
     _check_whole()
+    if deterministic:
+        more = *more, *_DETERMINISTIC[len(more) :]
     if type(q) is not Tensor and (elsewhere := _other_route(q)):
         call = FORWARD.named((q, k, v, *layout, slopes, None, dropout, *scoring, *more))
         return elsewhere(call, _attend_named)
@@ -73,7 +79,7 @@ def forward_of_a_part(
 
 
 def backward_of_a_part(
-    of_out: Tensor, out: Tensor, lse: Tensor, arguments: tuple[Any, ...]
+    of_out: Tensor, out: Tensor, lse: Tensor, arguments: tuple[Any, ...], deterministic: bool
 ) -> tuple[Tensor, ...]:
     """The part's share of the gradients, given the output and the log-sum-exp over all parts."""
     with torch.no_grad():
@@ -81,7 +87,8 @@ def backward_of_a_part(
         # A softmax is a peak and a sum in base 2. A query that sees no key has no peak.
         peaks = torch.zeros_like(lse).masked_fill(lse.isinf(), -torch.inf)
         softmax = torch.stack([peaks, (lse * math.log2(math.e)).masked_fill(lse.isinf(), 0)], -1)
-        return BACKWARD(of_out, None, out, lse, softmax, *FORWARD.named(arguments), False)[:3]
+        call = FORWARD.named(arguments)._replace(deterministic=deterministic)
+        return gradients(of_out, None, (out, lse, softmax, *call), False)[:3]
 
 
 def with_cache(

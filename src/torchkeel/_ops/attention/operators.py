@@ -52,6 +52,14 @@ def _flops(call: Arguments, with_keys: int, with_values: int) -> int:
     return int(2 * pairs * q.shape[-2] * (with_keys * q.shape[-1] + with_values * call.v.shape[-1]))
 
 
+def gradients(
+    of_out: Tensor, of_lse: Tensor | None, kept: Sequence[Any], wants_bias: bool
+) -> tuple[Tensor, ...]:
+    """`kept` has the results of TRAINING, and then all of its arguments."""
+    deterministic = kept[-1] or torch.are_deterministic_algorithms_enabled()
+    return BACKWARD(of_out, of_lse, *kept[:-1], deterministic, wants_bias)
+
+
 class _Training(Operator[tuple[Tensor, ...]]):
     """Also gives each query's softmax, which a log-sum-exp can't carry if scores are large."""
 
@@ -67,7 +75,7 @@ class _Training(Operator[tuple[Tensor, ...]]):
             raise UnsupportedError("alibi_slopes gets no gradient. Detach it.")
         (of_out, of_lse, _), (out, *_) = grads, kept
         of_out = torch.zeros_like(out) if of_out is None else of_out
-        q, k, v, bias, sinks = BACKWARD(of_out, of_lse, *kept, needed.bias)
+        q, k, v, bias, sinks = gradients(of_out, of_lse, kept, needed.bias)
         found = {"q": q, "k": k, "v": v}
         if needed.bias:
             given = self.arguments._make(kept[3:]).bias

@@ -1,0 +1,82 @@
+// The gradient of a bias on sm_80 and later, at any head size. A block sums the gradients of the
+// scores over the turns of one tile. Its loads have no stages: other blocks run meanwhile.
+#pragma once
+
+#include "cuda/attention/backward_rows.cuh"
+#include "cuda/attention/sm80_tile.cuh"
+#include "gpu/attention/bias_tile.cuh"
+
+namespace torchkeel::cuda {
+namespace sm80::bias {
+
+constexpr int kThreads = 128, kSide = 64;
+
+union Storage {
+  struct {
+    alignas(128) char chunks[4][kSide * kChunkBytesPerRow];
+    ColumnStatistics statistics[kSide / 16];
+  } turn;
+  float sums[kSide][kSide + 1];
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 2)
+    kernel(const __grid_constant__ AttentionLaunch launch, const BiasTiling tiling) {
+  constexpr int kWidth = kChunkBytesPerRow / sizeof(T), kCount = kSide / 2;
+  __shared__ Storage shared;
+  const AttentionProblem& p = launch.p;
+  const SharedTile<T, kSide, kWidth> keys{shared_address(shared.turn.chunks)}, queries = keys + 2;
+  const BiasTiling::Tile at = tiling.tile(blockIdx.x);
+  const int row = threadIdx.x / 32 * 16;
+  float sums[kCount] = {};
+  tiling.for_each_turn(p, at, [&](const Work& w, const Block& given) TK_INLINE_LAMBDA {
+    const Block block = given.part(0, kSide);
+    const BackwardRows<T, Pass::kBias> rows(launch, Unfolded{}, w, row);
+    BlockPairs<T, Owns::kKeys, kCount, true> pairs(p, rows, w, block, bool(p.mask));
+    float x[1][kCount] = {}, grads[1][kCount] = {};
+    for (int col = 0; col < p.widest(); col += kWidth) {
+      __syncthreads();
+      keys.template for_each_row<kThreads>([&](int r) TK_INLINE_LAMBDA {
+#pragma unroll
+        for (int t = 0; t < 2; ++t) {
+          const int bytes = col * sizeof(T), width = p.width(t) - col;
+          (keys + t).load_row(r, side_row(launch, w, true, t, w.row + r, w.head) + bytes,
+                              r < w.rows, width);
+          (queries + t)
+              .load_row(r, side_row(launch, w, false, t, block.first + r, block.head) + bytes,
+                        r < given.size, width);
+        }
+      });
+      commit_copies();
+      load_statistics(shared.turn.statistics, launch, w, block, kSide);
+      wait_copies<0>();
+      __syncthreads();
+      multiply<Owns::kKeys>(x, keys, row, queries, 0);
+      multiply<Owns::kKeys>(grads, keys + 1, row, queries + 1, 0);
+    }
+    rows.finish(launch, w, {block, shared.turn.statistics}, pairs, x[0], grads[0]);
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) sums[e] += grads[0][e];
+  });
+
+  __syncthreads();
+#pragma unroll
+  for (int e = 0; e < kCount; ++e) {
+    shared.sums[row + threadIdx.x % 32 / 4 + 8 * row_of(e)][first_col() + col_of(e)] = sums[e];
+  }
+  __syncthreads();
+  gpu::write_bias_tile<kThreads>(launch.g.bias, at, shared.sums);
+}
+
+}  // namespace sm80::bias
+
+template <class T>
+void bias_gradient_sm80(const AttentionProblem& p, const AttentionGradients& g,
+                        const Context& context) {
+  using namespace sm80::bias;
+  const BiasTiling tiling(g.bias, kSide, kSide);
+  gpu::launch_kernel(kernel<T>, gpu::checked_blocks(tiling.count()), kThreads, 0, context,
+                     AttentionLaunch(p, Tiling(p, Owns::kKeys, kSide, 1), g), tiling);
+}
+
+}  // namespace torchkeel::cuda

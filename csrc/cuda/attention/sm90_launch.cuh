@@ -1,0 +1,80 @@
+// Starts an sm_90a attention kernel. Its blocks are persistent, one or two to a multiprocessor.
+#pragma once
+
+#include <numeric>
+
+#include "cuda/attention/sm90_loaders.cuh"
+#include "cuda/variant.h"
+
+namespace torchkeel::cuda::sm90 {
+
+// The body of a kernel. Each warp that computes calls `consume(pipeline, its number)`.
+template <class P, class Consume>
+__device__ __forceinline__ void run(const AttentionLaunch& launch, const AttentionMaps& maps,
+                                    Consume consume) {
+  P& shared = shared_storage<P>();
+  if (threadIdx.x == 0) {
+    shared.ring.init(P::kConsumerWarps), shared.own_ring.init(P::kConsumerWarps),
+        shared.queue.init(3);
+    cutlass::arch::fence_barrier_init();
+  }
+  // Chunks that lie wholly past a head size are never loaded, and must read as zeros.
+  if (launch.p.head_size <= P::kHead - 64) {
+    auto* all = reinterpret_cast<uint4*>(shared.memory);
+    for (int i = threadIdx.x; i < P::kTileBytes / 16; i += P::kThreads) all[i] = {};
+    cute::tma_store_fence();
+  }
+  __syncthreads();
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  if (warp >= P::kConsumerWarps) {
+    cutlass::arch::warpgroup_reg_dealloc<P::kLoaderRegisters>();
+    const int job = warp - P::kConsumerWarps;
+    Loaders<P> loaders{shared, launch, maps};
+    job < 2 ? loaders.stream(job) : job == 2 ? loaders.load_own() : loaders.schedule();
+  } else {
+    cutlass::arch::warpgroup_reg_alloc<P::kConsumerRegisters>();
+    consume(shared, warp);
+  }
+}
+
+// Whether all tiles take equally long, so that blocks need no counter to draw them from.
+inline bool has_even_tiles(const AttentionProblem& p) {
+  return !p.q_starts && !p.cache_ends && !p.cache_begins && !p.q_used && !p.k_used && !p.mask &&
+         p.left == kMostRows && p.right == kMostRows;
+}
+
+// There are `works`, or with a plan at most so many.
+template <class P>
+void start(void (*kernel)(AttentionLaunch, AttentionMaps), AttentionLaunch launch, int works,
+           const Context& context) {
+  static_assert(P::kResident * (sizeof(P) + 1024) <= 228 * 1024);
+  const AttentionProblem& p = launch.p;
+  const int blocks = lesser(works, P::kResident * context.multiprocessors);
+  if (!P::kOwnsKeys && launch.tiling.fold() == 1) launch.tiling.shorten_first(64);
+  launch.tiling.close_with(2 * blocks);
+  auto map = [&](const Heads& tensor, int width, bool keys, int box_rows) {
+    const bool paged = keys && p.pages;
+    const int items = paged ? p.page_count : keys ? p.k_items : p.q_starts ? 1 : p.batch;
+    const int rows = paged ? p.page_size : keys ? p.k_rows : p.q_rows;
+    return ragged_tensor_map(
+        tensor.data, width, {rows, tensor.row / 2}, box_rows,
+        {{keys ? p.kv_heads : p.heads, tensor.head / 2}, {items, tensor.item / 2}});
+  };
+  AttentionMaps maps{};
+  maps.box_rows = p.pages ? std::gcd(p.page_size, P::kStep) : P::kStep;
+  auto describe = [&](CUtensorMap* to, int count, bool keys, int box_rows) {
+    to[0] = map(keys ? p.k : p.q, p.head_size, keys, box_rows);
+    if (count > 1) to[1] = map(keys ? p.v : launch.g.out, p.value_size, keys, box_rows);
+  };
+  describe(maps.own, P::kOwnTensors, P::kOwnsKeys, P::kRows);
+  describe(maps.streamed, 2, !P::kOwnsKeys, maps.box_rows);
+
+  if (launch.plan) {
+    maps.counter = reinterpret_cast<unsigned*>(&launch.plan[p.parts()].splits);
+  } else if (works > blocks && !(variant("EVEN") && has_even_tiles(p))) {
+    maps.counter = context.zeroed<unsigned>();
+  }
+  launch_blocks(kernel, blocks, P::kThreads, sizeof(P), context, launch, maps);
+}
+
+}  // namespace torchkeel::cuda::sm90

@@ -1,0 +1,104 @@
+// The gradient of q in the one pass of backward on sm_90a. Each tile of keys adds its share to sums
+// in float32, in whatever order they come, and a second kernel rounds those.
+//
+// The sums are laid out [chunks of 64 columns][as the log-sum-exp is][64], so a warp's 16 rows are
+// adjacent. In a row, each thread's share of 16 columns lies together. Odd rows swap neighbouring
+// runs of 16, which spreads two rows over all banks of shared memory.
+#pragma once
+
+#include "cuda/attention/fragments.cuh"
+#include "cuda/hopper.cuh"
+
+namespace torchkeel::cuda::sm90 {
+
+constexpr int kSumRowBytes = 64 * sizeof(float), kSumStageBytes = 16 * kSumRowBytes;
+
+// Adds a warp's 16 by 64 sums to `count` rows from `index` on, through its own `stage`.
+template <bool kStaged>
+__device__ __forceinline__ void add_query_sums(const AttentionLaunch& launch, int chunk,
+                                               int64_t index, int count, const float (&sums)[32],
+                                               uint32_t stage) {
+  const int lane = threadIdx.x % 32, odd = (index + lane / 4) & 1;
+  char* const to = reinterpret_cast<char*>(launch.query_sums) +
+                   (chunk * launch.p.lse_count() + index) * kSumRowBytes;
+  if constexpr (kStaged) {
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+    __syncwarp();
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int row = lane / 4 + i % 2 * 8, e = i / 2 * 8 + i % 2 * 2;
+    const int offset = row * kSumRowBytes + (i / 2 ^ odd) * 64 + lane % 4 * 16;
+    if constexpr (kStaged) {
+      store_piece(stage + offset, {__float_as_uint(sums[e]), __float_as_uint(sums[e + 1]),
+                                   __float_as_uint(sums[e + 4]), __float_as_uint(sums[e + 5])});
+    } else {
+      asm volatile(
+          "{.reg .pred p; setp.ne.u32 p, %5, 0; @p red.global.add.v4.f32 [%0], {%1, %2, %3, "
+          "%4};}" ::"l"(to + offset),
+          "f"(sums[e]), "f"(sums[e + 1]), "f"(sums[e + 4]), "f"(sums[e + 5]), "r"(int(row < count))
+          : "memory");
+    }
+  }
+  if constexpr (kStaged) {
+    cute::tma_store_fence();
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred p, q; elect.sync _|q, 0xffffffff; setp.gt.and.s32 p, %2, 0, q;"
+        "@p cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+        "cp.async.bulk.commit_group;}" ::"l"(to),
+        "r"(stage), "r"(lesser(count, 16) * kSumRowBytes)
+        : "memory");
+  }
+}
+
+// Before a warp ends.
+__device__ __forceinline__ void await_query_sums() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+constexpr int kRoundThreads = 256, kRoundRows = 64;
+
+// A block takes one chunk of kRoundRows queries of one head.
+template <class T>
+__global__ void __launch_bounds__(kRoundThreads)
+    round_kernel(const AttentionProblem p, const Heads of_q, const float4* sums, float scale) {
+  constexpr int kAtOnce = kRoundThreads / 16, kEach = kRoundRows / kAtOnce;
+  const int tiles = ceil_div(p.q_rows, kRoundRows), line = blockIdx.x / tiles;
+  const int first = blockIdx.x % tiles * kRoundRows + threadIdx.x / 16, place = threadIdx.x % 16;
+  const int64_t start = int64_t{line} * p.q_rows;
+  gpu::await_predecessor();
+  float4 found[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int64_t index = start + lesser(first + i * kAtOnce, p.q_rows - 1);
+    found[i] = __ldcs(sums + (blockIdx.y * p.lse_count() + index) * 16 + (place ^ index % 2 * 4));
+  }
+  const bool odd = place % 2;
+  const int col = 64 * blockIdx.y + place / 4 * 16 + place % 4 / 2 * 4 + odd * 8;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const uint32_t left = pack_pair<T>(found[i].x * scale, found[i].y * scale);
+    const uint32_t right = pack_pair<T>(found[i].z * scale, found[i].w * scale);
+    const uint32_t traded = gpu::exchange(odd ? left : right, 1);
+    const int query = first + i * kAtOnce;
+    if (query >= p.q_rows || col >= p.head_size) continue;
+    *reinterpret_cast<uint2*>(of_q.at(line / p.heads, query, line % p.heads) + 2 * col) = {
+        odd ? traded : left, odd ? right : traded};
+  }
+}
+
+inline float* zeroed_query_sums(const AttentionProblem& p, const Context& context) {
+  return context.zeroed<float>(p.lse_count() * round_up(p.head_size, 64));
+}
+
+template <class T>
+void round_query_sums(const AttentionLaunch& launch, const Context& context) {
+  const AttentionProblem& p = launch.p;
+  const dim3 grid(gpu::checked_blocks(p.lse_count() / p.q_rows * ceil_div(p.q_rows, kRoundRows)),
+                  ceil_div(p.head_size, 64));
+  gpu::launch_early(round_kernel<T>, grid, kRoundThreads, 0, context, p, launch.g.q,
+                    reinterpret_cast<const float4*>(launch.query_sums), launch.scoring.scale);
+}
+
+}  // namespace torchkeel::cuda::sm90

@@ -1,0 +1,197 @@
+#include "cuda/attention/splits.h"
+
+#include "common/attention/families.h"
+#include "gpu/attention/rows.h"
+#include "gpu/attention/scores.cuh"
+#include "gpu/early_launch.cuh"
+
+namespace torchkeel::cuda {
+namespace {
+
+// A plan has a thread for each part. It adds at most kMostWaves of Works, and twice as many are
+// splits.
+constexpr int kMostParts = 1024, kMostWaves = 4;
+constexpr int kMergeWarps = 8;
+
+struct Demand {
+  int tiles, keys;
+  int rows;  // of a tile
+
+  __device__ int splits(int most_keys) const { return greater(ceil_div(keys, most_keys), 1); }
+};
+
+__device__ float warp_sum(float value) {
+  for (int mask = 1; mask < 32; mask *= 2) value += __shfl_xor_sync(~0u, value, mask);
+  return value;
+}
+
+template <class T>
+__device__ T warp_most(T value) {
+  for (int mask = 1; mask < 32; mask *= 2)
+    value = greater(value, __shfl_xor_sync(~0u, value, mask));
+  return value;
+}
+
+// How long the call takes if no Work has more than `most_keys`, in the time of a key. Called by a
+// whole warp.
+__device__ float estimate(const Demand* demands, int parts, int most_keys, int workers) {
+  constexpr int kStart = 96;
+  float works = 0, added = 0, total = 0, longest = 0;
+  for (int part = threadIdx.x % 32; part < parts; part += 32) {
+    const Demand d = demands[part];
+    const int splits = d.splits(most_keys);
+    // A split's row is written and read again in float32, which is the traffic of two keys.
+    const float each = float(d.keys) / splits + kStart + (splits > 1 ? 2 * d.rows : 0);
+    works += d.tiles * splits, added += d.tiles * (splits - 1), total += d.tiles * splits * each;
+    longest = fmaxf(longest, each);
+  }
+  works = warp_sum(works), added = warp_sum(added), total = warp_sum(total);
+  longest = warp_most(longest);
+  if (added > kMostWaves * workers) return kInfinity<float>;
+  return fminf(ceilf(works / workers) * longest, fmaxf(total / workers, longest) + longest / 2);
+}
+
+// Each warp tries one number of splits for the longest sequence, and the plan takes the best.
+__global__ void __launch_bounds__(kMostParts)
+    plan_kernel(const AttentionProblem p, const Tiling tiling, const Workers workers, Share* plan) {
+  __shared__ Demand demands[kMostParts];
+  __shared__ float times[32];
+  __shared__ int longest[32];
+  __shared__ int3 totals[32];
+  gpu::admit_successor();
+  const int part = threadIdx.x, lane = part % 32, warp = part / 32, parts = p.parts();
+  Demand own{};
+  int rows = 0;
+  if (part < parts) {
+    const Sequence s = p.sequence(part);
+    const Band band = p.keys_seen(s);
+    const int tiles = tiling.first_tile(p, part + 1) - tiling.first_tile(p, part);
+    rows = s.q.length * p.heads;
+    own = {greater(tiles, 0) * tiling.heads(), rows > 0 ? band.length - band.first(0) : 0,
+           lesser(s.q.length * workers.fold, workers.rows)};
+  }
+  demands[part] = own;
+  if (const int keys = warp_most(own.keys); lane == 0) longest[warp] = keys;
+  __syncthreads();
+
+  const int of_all = warp_most(longest[lane]);
+  auto most_keys = [&](int trial) {
+    const int splits = trial < 16 ? trial + 1 : 16 + (trial - 15) * (kMostSplits - 16) / 16;
+    return greater(ceil_div(of_all, splits), workers.least_keys);
+  };
+  if (const float time = estimate(demands, parts, most_keys(warp), workers.count); lane == 0)
+    times[warp] = time;
+  __syncthreads();
+
+  const int best = __ffs(__ballot_sync(~0u, -times[lane] == warp_most(-times[lane]))) - 1;
+  const int splits = own.splits(most_keys(best)), merged = splits > 1 ? rows : 0;
+  const int3 mine{own.tiles * splits, merged, merged * splits};
+  int3 sum = mine;
+  auto add = [&](bool counts, int3 more) {
+    if (counts) sum.x += more.x, sum.y += more.y, sum.z += more.z;
+  };
+  for (int by = 1; by < 32; by *= 2) {
+    add(lane >= by, {__shfl_up_sync(~0u, sum.x, by), __shfl_up_sync(~0u, sum.y, by),
+                     __shfl_up_sync(~0u, sum.z, by)});
+  }
+  if (lane == 31) totals[warp] = sum;
+  __syncthreads();
+  if (part > parts) return;
+  for (int i = 0; i < warp; ++i) add(true, totals[i]);
+  plan[part] = {sum.x - mine.x, sum.y - mine.y, sum.z - mine.z, part < parts ? splits : 0};
+}
+
+// A warp merges a row.
+__global__ void __launch_bounds__(32 * kMergeWarps)
+    merge_kernel(const AttentionProblem p, const Share* plan, const Partials<float> partials,
+                 float factor) {
+  __shared__ float all_weights[kMergeWarps][kMostSplits];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  float* const weights = all_weights[warp];
+  gpu::await_predecessor();
+  const int count = plan[p.parts()].first_row;
+  for (int row = blockIdx.x * kMergeWarps + warp; row < count; row += gridDim.x * kMergeWarps) {
+    const int part = find_share(plan, p.parts(), &Share::first_row, row);
+    const Share share = plan[part];
+    const Sequence s = p.sequence(part);
+    const int within = row - share.first_row, stride = s.q.length * p.heads;
+    const int first = share.first_partial + within;
+
+    gpu::OnlineSoftmax<float, gpu::ExactMath<float>> softmax;
+    for (int i = lane; i < share.splits; i += 32) {
+      softmax.peak = fmaxf(softmax.peak, partials.softmax[first + i * stride].peak);
+    }
+    softmax.peak = warp_most(softmax.peak);
+    for (int i = lane; i < share.splits; i += 32) {
+      softmax.sum += weights[i] = softmax.weight(partials.softmax[first + i * stride], factor);
+    }
+    softmax.sum = warp_sum(softmax.sum);
+    __syncwarp();
+
+    const int head = within / s.q.length, position = within % s.q.length;
+    for (int col = 4 * lane; col < p.value_size; col += 128) {
+      float sums[4] = {};
+#pragma unroll 8
+      for (int i = 0; i < share.splits; ++i) {
+        const auto piece = *reinterpret_cast<const gpu::Pack<float, 4>*>(
+            partials.out + int64_t{first + i * stride} * p.value_size + col);
+        for (int j = 0; j < 4; ++j) sums[j] += weights[i] * piece.at[j];
+      }
+      for (int j = 0; j < 4; ++j) {
+        gpu::store_as(p.dtype, row_at(p.out, s.q, position, head), col + j,
+                      sums[j] * softmax.normaliser());
+      }
+    }
+    if (lane == 0) write_softmax(p, factor, p.lse_index(s, position, head), softmax.result());
+    __syncwarp();
+  }
+}
+
+int choose(const AttentionProblem& p, const Workers& workers, int wanted) {
+  if constexpr (!keel::receipt::has_family(family_name(Family::kDecode))) return 1;
+  if (wanted > 0) return wanted;
+  if (mean_keys(p) <= 4 * workers.least_keys) return 1;
+  const int tiles = Tiling(p, Owns::kQueries, workers.rows, workers.fold).count();
+  const bool is_ragged = p.cache_ends || p.cache_begins || p.q_starts;
+  if (is_ragged && p.batch > 2 && p.parts() < kMostParts && tiles <= 32 * workers.count) return 0;
+  // Sequences of one length need only enough splits to fill their last wave.
+  const int many = choose_splits(p, tiles, workers.count, workers.least_keys);
+  for (int splits = 1; splits < many && 2 * tiles > workers.count && !is_ragged; ++splits) {
+    const int64_t works = int64_t{tiles} * splits;
+    if (works >= 0.9 * round_up(works, workers.count)) return splits;
+  }
+  return many;
+}
+
+}  // namespace
+
+Splits::Splits(const AttentionProblem& p, const Workers& workers, int wanted,
+               const Context& context)
+    : count_(choose(p, workers, wanted)),
+      tiling(p, Owns::kQueries, workers.rows, workers.fold, greater(count_, 1), workers.step),
+      works(tiling.count()) {
+  if (count_ > 0) {
+    partials = gpu::allocate_partials<float>(p, count_, context);
+    return;
+  }
+  works += kMostWaves * workers.count;
+  const int64_t tile_rows = lesser(workers.rows, int64_t{p.q_rows} * workers.fold);
+  const int64_t rows = 2 * kMostWaves * workers.count * tile_rows;
+  float* const memory =
+      context.allocator.get<float>(rows * (p.value_size + 2) + 4 * (p.parts() + 1));
+  partials = {memory, reinterpret_cast<RowSoftmax<float>*>(memory + rows * p.value_size)};
+  plan = reinterpret_cast<Share*>(partials.softmax + rows);
+  gpu::launch_kernel(plan_kernel, 1, kMostParts, 0, context, p, tiling, workers, plan);
+}
+
+void Splits::merge(const AttentionProblem& p, const Context& context) const {
+  if constexpr (keel::receipt::has_family(family_name(Family::kDecode))) {
+    if (count_ > 1) gpu::merge_splits(p, partials, count_, context);
+  }
+  if (count_ > 0) return;
+  const int blocks = lesser(ceil_div(p.lse_count(), kMergeWarps), 4 * context.multiprocessors);
+  gpu::launch_early(merge_kernel, blocks, 32 * kMergeWarps, 0, context, p,
+                    static_cast<const Share*>(plan), partials, Scoring<float>(p.scores).factor);
+}
+
+}  // namespace torchkeel::cuda

@@ -1,0 +1,66 @@
+// Products of 16 by 16 by 8 on mma.sync, in 16 bits or in float32.
+//
+// A float32 is split into two TF32 numbers, and three products of those give all but its last bits.
+#pragma once
+
+#include <cfloat>
+
+#include "cuda/ampere.cuh"
+
+namespace torchkeel::cuda {
+
+// A thread's share of 16 terms of kLines rows of A or columns of B, in mma's order. In float32 that
+// is the share of the first 8 terms, and then of the others.
+template <class T, int kLines>
+struct Operand {
+  static constexpr int kCount = kLines / 4;
+  uint32_t at[kCount];
+
+  __device__ __forceinline__ void set(int i, uint32_t bits) { at[i] = bits; }
+};
+
+template <int kLines>
+struct Operand<float, kLines> {
+  static constexpr int kCount = kLines / 2;
+  uint32_t high[kCount], low[kCount];
+
+  // The factor makes truncation round about to the nearest, and unlike an addition to the bits it
+  // keeps a NaN.
+  __device__ __forceinline__ void set(int i, uint32_t bits) {
+    const float x = __uint_as_float(bits);
+    high[i] = __float_as_uint(x * (1 + 0.7f / 2048)) & 0xffffe000;
+    low[i] = __float_as_uint(x - __uint_as_float(high[i]));
+  }
+};
+
+__device__ __forceinline__ void mma_tf32(float (&c)[4], const uint32_t* a, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// c += a b. With kSwapped, it gives the very bits of the transposed product without.
+template <bool kSwapped = false, class T>
+__device__ __forceinline__ void add_product(float* c, const Operand<T, 16>& a,
+                                            const Operand<T, 8>& b) {
+  if constexpr (std::is_same_v<T, float>) {
+    // Tensor cores truncate their sums, which over many terms adds up. So they sum only these.
+    float part[4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool of_a = i % 2 == kSwapped;
+      mma_tf32(part, (of_a ? a.low : a.high) + i / 2 * 4, (of_a ? b.high : b.low) + i / 2 * 2);
+    }
+    // The low part of an infinity is NaN. This drops it, and leaves the result to the high parts.
+#pragma unroll
+    for (float& sum : part) sum = fmaxf(sum, -FLT_MAX);
+    mma_tf32(part, a.high, b.high), mma_tf32(part, a.high + 4, b.high + 2);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) c[i] += part[i];
+  } else {
+    mma<T>(c, a.at, b.at[0], b.at[1]);
+  }
+}
+
+}  // namespace torchkeel::cuda

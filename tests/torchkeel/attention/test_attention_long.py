@@ -1,0 +1,177 @@
+"""Calls that are long enough for a GPU to take its one pass of backward, or to split the keys."""
+
+import pytest
+import torch
+
+import torchkeel
+from attention_cases import Call, with_gradients
+from byte_cases import BYTES, Step
+from masked_cases import Masked, dense_of, documents
+from streams import replays
+from tensors import dtype_id
+from torchkeel.flash_attn import flash_attn_with_kvcache
+
+SKEWED = [2900, 1, 130, 0, 700, 5000, 64, 1500]
+CAUSAL = {"causal": True}
+TRAINING = {
+    "full": {"queries": [333] * 2, "keys": [530] * 2},
+    "causal": {"queries": [901], "keys": [901], "options": CAUSAL},
+    "window": {"queries": [700], "keys": [900], "options": {"window_size": (450, 30)}},
+    "softcap": {"queries": [70], "keys": [500], "options": {"softcap": 3.0}},
+    "packed": {
+        "queries": [701, 0, 5, 130],
+        "keys": [801, 77, 0, 1100],
+        "spare": (3, 2),
+        "options": CAUSAL,
+    },
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=dtype_id)
+@pytest.mark.parametrize("size", [40, 64, 80, 96, 128])
+@pytest.mark.parametrize("case", TRAINING)
+def test_gradients_over_many_keys(real_gpu, dtype, size, case):
+    Call(**TRAINING[case], size=size).check(real_gpu, dtype)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_tiles_of_keys_share_out_many_heads(real_gpu, size):
+    Call([5000], [400], 12, 1, size).check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_keys_past_the_end_add_nothing_to_a_query_whose_scores_are_low(real_gpu, size):
+    call = Call([70], [450], size=size)
+    q, k, v = call.inputs(real_gpu, torch.bfloat16)
+    q[..., 0], k[..., 0] = -64, 32
+    call.check(real_gpu, torch.bfloat16, (q, k, v))
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_a_nan_stays_in_its_long_sequence(real_gpu, size):
+    call = Call([30] * 3, [500] * 3, size=size, spare=(0, 0))
+    q, k, v = call.inputs(real_gpu, torch.bfloat16)
+    k[500:1000, :, 0] = v[500:1000] = torch.nan
+    for tensor in with_gradients(call.ours, (q, k, v))[2:]:
+        assert [bool(part.isnan().any()) for part in tensor.chunk(3)] == [False, True, False]
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_dropout_over_many_keys(real_gpu, size):
+    call = Masked([150], [512], 2, 1, size, options={"dropout": 0.25})
+    q, k, _ = call.inputs(real_gpu, torch.float32)
+    plain = call.ours
+    call.ours = lambda *inputs: (torch.manual_seed(5), plain(*inputs))[1]
+    weights, _ = call.ours(q * 0, k, torch.eye(512, device=real_gpu)[None, :, None])
+    call.kept = (weights.transpose(1, 2) > 0) / 0.75
+    call.check(real_gpu, torch.bfloat16)
+
+
+def test_torchs_switch_makes_backward_deterministic(real_gpu):
+    call = Call([2000], [2000], 8, 2)
+    inputs = call.inputs(real_gpu, torch.bfloat16)
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, *others = (with_gradients(call.ours, inputs) for _ in range(10))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(all(map(torch.equal, first, other)) for other in others)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+@pytest.mark.parametrize("size", [64, 128, 256, 320])
+@pytest.mark.parametrize("kind", ["documents", "dense", "bias", "odd bias"])
+def test_pairs_over_many_tiles(real_gpu, dtype, size, kind):
+    length = 901 if kind == "odd bias" else 900
+    of_documents = documents([300, 1, 130, 400, length - 831], real_gpu)
+
+    def rule(b, h, q, k):
+        return of_documents(b, h, q, k) | ((h == 1) & (k > 800))
+
+    call = Masked([length] * 2, [length] * 2, size=size)
+    shape = None, 4, length, length
+    if kind == "documents":
+        call.mask = torchkeel.block_mask(rule, *shape, device=real_gpu)
+        call.dense = dense_of(rule, *shape, real_gpu)
+    elif kind == "dense":
+        call.mask, call.options = dense_of(rule, *shape, real_gpu), {"window": (333, None)}
+    else:
+        call.bias = torch.randn(4, length, length, device=real_gpu).to(dtype)
+    call.check(real_gpu, dtype)
+
+
+def test_a_mask_with_long_runs_of_hidden_blocks(real_gpu):
+    def rule(b, h, q, k):
+        return (k < 5) | (k // 100 == 70) | (k > 13000 + q)
+
+    shape = None, None, 140, 13200
+    mask, dense = (
+        torchkeel.block_mask(rule, *shape, device=real_gpu),
+        dense_of(rule, *shape, real_gpu),
+    )
+    Masked([140], [13200], 2, 1, 64, mask=mask, dense=dense).check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=dtype_id)
+@pytest.mark.parametrize("sizes", [(576, 512), (512, 512), (264, 576), (64, 320)], ids=str)
+def test_wide_heads_over_many_tiles(real_gpu, dtype, sizes):
+    Masked([200, 3], [300, 700], 4, 2, *sizes, True, options=CAUSAL).check(real_gpu, dtype)
+
+
+@pytest.mark.parametrize("size", [64, 128, 256, 512])
+@pytest.mark.parametrize("page_size", [0, 16])
+@pytest.mark.parametrize(
+    ("queries", "heads"), [(1, (8, 2)), (5, (14, 2)), (1, (64, 1)), (70, (6, 2))], ids=str
+)
+def test_caches_of_unequal_length(real_gpu, size, page_size, queries, heads):
+    step = Step([queries] * 8, SKEWED, heads, size, None, False, page_size, options=CAUSAL)
+    step.check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize("stored", [None, *BYTES], ids=str)
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("window", [-1, 1001])
+@pytest.mark.parametrize("prefill", [1, 150])
+def test_a_step_over_caches_of_unequal_length(real_gpu, stored, size, window, prefill):
+    queries, options = [1, prefill, 1, 0, 1, 1, prefill, 1], {"window_size": (window, 0)}
+    Step(queries, SKEWED, (8, 2), size, stored, True, 16, options=options).check(
+        real_gpu, torch.bfloat16
+    )
+
+
+@pytest.mark.parametrize("batch", [1, 70, 1021, 1030])
+@pytest.mark.parametrize("heads", [2, 24])
+def test_one_long_cache_among_short_ones(real_gpu, batch, heads):
+    ends = [3000 if i == batch * 2 // 3 else i % 50 for i in range(batch)]
+    Step([1] * batch, ends, (heads, 1), 16, appends=False).check(real_gpu, torch.float16)
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_sinks_and_a_mask_over_caches_of_unequal_length(real_gpu, queries):
+    call = Masked([queries] * 8, [5000] * 8, 8, 2, 64, used_k=SKEWED)
+    call.sinks = torch.full((8,), 6.0, device=real_gpu)
+    call.check(real_gpu, torch.bfloat16)
+    call.mask = torch.rand(8, 1, 1, 5000, device=real_gpu) < 0.5
+    call.check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize("heads", [(8, 2), (64, 1)], ids=str)
+def test_a_bad_page_in_one_split_spoils_its_sequence_alone(real_gpu, heads):
+    step = Step([1] * 8, SKEWED, heads, packed=False, page_size=16, appends=False)
+    arguments = step.arguments(real_gpu, torch.bfloat16)
+    arguments["block_table"][5, 200] = -3
+    spoilt = flash_attn_with_kvcache(**arguments).isnan().flatten(1)
+    assert spoilt[5].all()
+    assert spoilt.any(1).sum() == 1
+
+
+@pytest.mark.parametrize("heads", [(8, 2), (64, 1)], ids=str)
+def test_a_cuda_graph_plans_for_the_lengths_of_each_replay(real_gpu, heads):
+    q = torch.randn(8, 1, heads[0], 64, device=real_gpu).half()
+    k, v = torch.randn(2, 8, 5000, heads[1], 64, device=real_gpu).half()
+    ends = torch.tensor(SKEWED, device=real_gpu)
+    replays(
+        real_gpu,
+        lambda: [flash_attn_with_kvcache(q, k, v, cache_seqlens=ends)],
+        lambda: ends.random_(5000),
+    )
