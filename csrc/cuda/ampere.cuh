@@ -10,6 +10,14 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// The lane's number, for code in a loop that is short of registers. What follows from it is worked
+// out anew each time, where the compiler would otherwise keep it all.
+__device__ __forceinline__ int fresh_lane() {
+  uint32_t lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane % 32;
+}
+
 // A tile in shared memory is a row of chunks, each 128 bytes wide. Swizzling the 16-byte pieces
 // of a row spreads a column over all banks.
 constexpr int kChunkBytesPerRow = 128;

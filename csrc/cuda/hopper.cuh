@@ -73,16 +73,17 @@ struct Ring {
   }
 };
 
-// A struct of ints in a ring's stage, read for the whole warp by the lane that arrives.
-template <class T>
+// A struct of ints in a ring's stage, read for the whole warp by the lane that arrives. What
+// follows its first kBytes is left 0.
+template <class T, int kBytes = sizeof(T)>
 __device__ __forceinline__ T read_for_warp(const T& shared) {
   int words[sizeof(T) / 4] = {};
   if (threadIdx.x % 32 == 0) {
 #pragma unroll
-    for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = reinterpret_cast<const int*>(&shared)[i];
+    for (int i = 0; i < kBytes / 4; ++i) words[i] = reinterpret_cast<const int*>(&shared)[i];
   }
 #pragma unroll
-  for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = __shfl_sync(~0u, words[i], 0);
+  for (int i = 0; i < kBytes / 4; ++i) words[i] = __shfl_sync(~0u, words[i], 0);
   T value;
   memcpy(&value, words, sizeof(T));
   return value;
@@ -115,6 +116,17 @@ template <class... Coordinates>
 __device__ __forceinline__ void store_box(const CUtensorMap& map, const void* from,
                                           Coordinates... at) {
   cute::SM90_TMA_STORE::copy(&map, from, int32_t(at)...);
+}
+
+// Waits until the copy engine has read all that this warp gave it to store.
+__device__ __forceinline__ void await_stage() {
+  cute::tma_store_wait<0>();
+  __syncwarp();
+}
+
+// Before a warp that has done so ends.
+__device__ __forceinline__ void await_stores() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
 // Writes 16 rows by 16 columns, packed as mma's A operand, into 16 rows of a chunk.

@@ -34,32 +34,46 @@ struct Operand<float, kLines> {
 };
 
 __device__ __forceinline__ void mma_tf32(float (&c)[4], const uint32_t* a, const uint32_t* b) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// c += a b. With kSwapped, it gives the very bits of the transposed product without.
-template <bool kSwapped = false, class T>
-__device__ __forceinline__ void add_product(float* c, const Operand<T, 16>& a,
-                                            const Operand<T, 8>& b) {
+// c[i][first + 4 j] += a[i] b[j]. With kSwapped, it gives the very bits of the transposed product
+// without.
+template <bool kSwapped = false, class T, int kDown, int kAcross, int kSums>
+__device__ __forceinline__ void add_products(float (&c)[kDown][kSums], int first,
+                                             const Operand<T, 16> (&a)[kDown],
+                                             const Operand<T, 8> (&b)[kAcross]) {
+  // Each instruction is issued for all products in turn, since a product's own wait for each other.
+  auto each = [&](auto f) TK_INLINE_LAMBDA {
+#pragma unroll
+    for (int n = 0; n < kDown * kAcross; ++n) f(n / kAcross, n % kAcross);
+  };
   if constexpr (std::is_same_v<T, float>) {
     // Tensor cores truncate their sums, which over many terms adds up. So they sum only these.
-    float part[4] = {};
+    float parts[kDown][kAcross][4] = {};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const bool of_a = i % 2 == kSwapped;
-      mma_tf32(part, (of_a ? a.low : a.high) + i / 2 * 4, (of_a ? b.high : b.low) + i / 2 * 2);
+    for (int n = 0; n < 6; ++n) {
+      const int half = n < 4 ? n / 2 : n - 4;
+      const bool low_a = n < 4 && n % 2 == kSwapped, low_b = n < 4 && !low_a;
+      each([&](int i, int j) TK_INLINE_LAMBDA {
+        // The low part of an infinity is NaN. This drops it, and leaves the result to the high
+        // parts.
+        for (float& sum : parts[i][j]) sum = n == 4 ? fmaxf(sum, -FLT_MAX) : sum;
+        mma_tf32(parts[i][j], (low_a ? a[i].low : a[i].high) + 4 * half,
+                 (low_b ? b[j].low : b[j].high) + 2 * half);
+      });
     }
-    // The low part of an infinity is NaN. This drops it, and leaves the result to the high parts.
+    each([&](int i, int j) TK_INLINE_LAMBDA {
 #pragma unroll
-    for (float& sum : part) sum = fmaxf(sum, -FLT_MAX);
-    mma_tf32(part, a.high, b.high), mma_tf32(part, a.high + 4, b.high + 2);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) c[i] += part[i];
+      for (int e = 0; e < 4; ++e) c[i][first + 4 * j + e] += parts[i][j][e];
+    });
   } else {
-    mma<T>(c, a.at, b.at[0], b.at[1]);
+    each([&](int i, int j)
+             TK_INLINE_LAMBDA { mma<T>(c[i] + first + 4 * j, a[i].at, b[j].at[0], b[j].at[1]); });
   }
 }
 

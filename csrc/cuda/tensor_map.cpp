@@ -44,12 +44,13 @@ CUtensorMap tensor_map(const void* data, int64_t width, Axis rows, int box_rows,
 }
 
 CUtensorMap ragged_tensor_map(const void* data, int64_t width, Axis rows, int box_rows,
-                              std::initializer_list<Axis> outer) {
-  // Row r is reached as skip + end = r + box_rows. Nothing before `data` is ever touched.
-  const uintptr_t origin =
-      reinterpret_cast<uintptr_t>(data) - box_rows * rows.stride * kElementBytes;
+                              std::initializer_list<Axis> outer, Clips clips) {
+  if (rows.size == 1) rows.stride = 16 / kElementBytes;  // it may be 0, which no axis may have
+  // Row r is reached as skip + end = r + before.
+  const int before = clips == Clips::kLast ? box_rows : 0;
+  const uintptr_t origin = reinterpret_cast<uintptr_t>(data) - before * rows.stride * kElementBytes;
   return encode(origin, width, box_rows,
-                {{box_rows, rows.stride}, {rows.size + box_rows, rows.stride}}, outer);
+                {{box_rows, rows.stride}, {rows.size + before, rows.stride}}, outer);
 }
 
 }  // namespace torchkeel::cuda

@@ -21,14 +21,18 @@ struct Axis {
 CUtensorMap tensor_map(const void* data, int64_t width, Axis rows, int box_rows,
                        std::initializer_list<Axis> outer);
 
+// Which end of its boxes a ragged map can clip.
+enum class Clips { kLast, kFirst };
+
 // A map whose boxes stop at a row that each copy chooses, so that one descriptor serves every group
 // and no copy reaches into the next. The rows appear as two axes with the same stride: the first is
 // one box long and does the clipping, the second slides it along the tensor. Coordinates are
-// (column, skip, end, outer...), with `skip` and `end` from RaggedBox. Some part of each box must
-// be inside the tensor: for one wholly outside, the engine touches the map's origin, which lies
-// before it.
+// (column, skip, end, outer...), with `skip` and `end` from RaggedBox.
+//
+// For a box whose first row is clipped, the engine touches the map's origin. With kLast, that lies
+// before the tensor.
 CUtensorMap ragged_tensor_map(const void* data, int64_t width, Axis rows, int box_rows,
-                              std::initializer_list<Axis> outer);
+                              std::initializer_list<Axis> outer, Clips = Clips::kLast);
 
 struct RaggedBox {
   int skip, end;
@@ -37,8 +41,12 @@ struct RaggedBox {
   TK_INLINE RaggedBox(int first, int count, int box_rows)
       : skip(count < box_rows ? box_rows - count : 0), end(first + box_rows - skip) {}
 
-  // Leaves the first rows of a box untouched instead. It must be one whose last are all touched.
-  TK_INLINE void drop_first(int count) { skip = -count, end += count; }
+  // For a map that clips kFirst, where all but the first `count` may.
+  TK_INLINE static RaggedBox without_first(int first, int count) {
+    RaggedBox box(first + count, 0, 0);
+    box.skip = -count;
+    return box;
+  }
 };
 
 }  // namespace torchkeel::cuda

@@ -12,12 +12,12 @@ enum class Owns { kQueries, kKeys };
 struct Work {
   Sequence s;
   Band band;
-  int head;
-  int split, splits;  // of the streamed rows
-  int row, rows;      // owned; `rows` is 0 or less for a number that has no tile
-  int begin, end;     // streamed
-  Range heads;        // streamed, where the tile owns keys
-  int partial;        // where a split's results start among the Partials; -1 if they are final
+  int head, split;  // the latter of the streamed rows
+  int row, rows;    // owned; `rows` is 0 or less for a number that has no tile
+  int begin, end;   // streamed
+  int partial;      // where a split's results start among the Partials; -1 if they are final
+  Range heads;      // streamed, where the tile owns keys
+  int splits;
 
   TK_INLINE bool streams() const { return begin < end; }
 

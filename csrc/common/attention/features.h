@@ -17,7 +17,7 @@ enum : Features {
 
   kOwnValueSize = 1 << 16,  // v's head size differs from q's
   kOddPages = 1 << 17,      // a sequence or page starts off a multiple of 8 rows
-  kExpanded = 1 << 18,      // an input has a stride of 0, or only one row
+  kExpanded = 1 << 18,      // an input has a stride of 0
   kEmpty = 1 << 19,         // there are no queries or no keys
   kMask = 1 << 20,          // see masks.h
   kSinks = 1 << 21,

@@ -68,6 +68,11 @@ struct Mask {
     return Cover(first);
   }
 
+  // Of the square of a block mask that a pair lies in.
+  TK_INLINE Cover cover_around(int item, int head, unsigned query, unsigned key) const {
+    return Cover(lesser(pattern(item, head, query / kBlock, key / kBlock), int(Cover::kSome)));
+  }
+
   // In a block mask, the word that has a pair's bit. Those of the square's later keys follow it.
   TK_INLINE const uint32_t& word_around(int item, int head, unsigned query, unsigned key) const {
     const int64_t number = pattern(item, head, query / kBlock, key / kBlock);

@@ -192,15 +192,18 @@ struct AttentionProblem {
 
 // `like_out` is a further input that is shaped as the output is, or else q.
 inline Features features_of(const AttentionProblem& p, const Heads& like_out) {
-  auto is_expanded = [](const Heads& tensor, int items, int heads) {
-    return tensor.row == 0 || (tensor.item == 0 && items > 1) || (tensor.head == 0 && heads > 1);
+  auto is_expanded = [](const Heads& tensor, int items, int rows, int heads) {
+    return (tensor.row == 0 && rows > 1) || (tensor.item == 0 && items > 1) ||
+           (tensor.head == 0 && heads > 1);
   };
   const int q_items = p.q_starts ? 1 : p.batch, k_items = p.pages ? p.page_count : p.k_items;
   Features found = Scoring<float>(p.scores).changes;
   if (p.value_size != p.head_size) found |= feature::kOwnValueSize;
   if (p.pages && (p.page_size % 8 != 0 || p.cache_begins)) found |= feature::kOddPages;
-  if (is_expanded(p.q, q_items, p.heads) || is_expanded(like_out, q_items, p.heads) ||
-      is_expanded(p.k, k_items, p.kv_heads) || is_expanded(p.v, k_items, p.kv_heads)) {
+  if (is_expanded(p.q, q_items, p.q_rows, p.heads) ||
+      is_expanded(like_out, q_items, p.q_rows, p.heads) ||
+      is_expanded(p.k, k_items, p.k_rows, p.kv_heads) ||
+      is_expanded(p.v, k_items, p.k_rows, p.kv_heads)) {
     found |= feature::kExpanded;
   }
   if (p.batch == 0 || p.q_rows == 0 || p.k_rows == 0) found |= feature::kEmpty;

@@ -42,8 +42,10 @@ class Tiling {
   // the short ones fill the gaps.
   void close_with(int tiles) { closing_ = ceil_div(tiles, splits_); }
 
-  // Makes each block of keys start at a multiple of `step`, as the words of a mask do.
-  void align_blocks() { aligns_ = true; }
+  // Makes the streamed rows start at a multiple of `rows`, which divides `step`; or of `step`
+  // itself.
+  void align_blocks(int rows) { alignment_ = rows; }
+  void align_blocks() { alignment_ = step_; }
 
   // Gives a tile of keys only one of so many equal shares of its query heads. The shares count as
   // splits.
@@ -107,7 +109,7 @@ class Tiling {
     w.rows = last - w.row;
     w.begin = w.band.first(position(w.row));
     w.end = w.band.end(position(w.row + w.rows - 1));
-    if (aligns_ && w.streams()) w.begin -= w.begin % step_;
+    if (alignment_ > 1 && w.streams()) w.begin -= w.begin % alignment_;
     if (splits > 1) {
       const int share = round_up(ceil_div(w.end - w.begin, splits), step_);
       w.begin += split * share;
@@ -147,9 +149,9 @@ class Tiling {
                       [&](int part) TK_INLINE_LAMBDA { return first_tile(p, part); });
   }
 
-  bool owns_keys_, aligns_ = false;
+  bool owns_keys_;
   int rows_, fold_, heads_, splits_, step_, streamed_heads_, shares_ = 1;
-  int per_sequence_, section_, count_, grain_ = 0, closing_ = 0;
+  int per_sequence_, section_, count_, grain_ = 0, closing_ = 0, alignment_ = 1;
 };
 
 // The queries in an average sequence.

@@ -80,7 +80,7 @@ struct BackwardRows : OwnRows {
   // lack dropout's boost.
   template <int kCount, class Pairs>
   __device__ __forceinline__ void begin(const AttentionLaunch& launch, const Work& w, Step step,
-                                        Pairs& pairs, float (&x)[kCount]) const {
+                                        const Pairs& pairs, float (&x)[kCount]) const {
     if constexpr (kCase != Scores::kAny) weigh(launch, w, step, pairs, x);
     if constexpr (kCase == Scores::kDropped) {
       // A weight's sign says whether it is kept.
@@ -92,7 +92,7 @@ struct BackwardRows : OwnRows {
 
   template <int kCount, class Pairs>
   __device__ __forceinline__ void finish(const AttentionLaunch& launch, const Work& w, Step step,
-                                         Pairs& pairs, float (&x)[kCount],
+                                         const Pairs& pairs, float (&x)[kCount],
                                          float (&grads)[kCount]) const {
     if constexpr (kCase == Scores::kAny) {
       with_changes(launch, w, step, pairs, x, grads);
@@ -160,7 +160,7 @@ struct BackwardRows : OwnRows {
   // Each option has a loop of its own, so that a call pays only for those that it has.
   template <int kCount, class Pairs>
   __device__ __forceinline__ void with_changes(const AttentionLaunch& launch, const Work& w,
-                                               Step step, Pairs& pairs, float (&x)[kCount],
+                                               Step step, const Pairs& pairs, float (&x)[kCount],
                                                float (&grads)[kCount]) const {
     const Scoring<float>& scoring = launch.scoring;
     uint32_t kept[ceil_div(kCount, 32)] = {};

@@ -16,7 +16,8 @@ struct ForwardRows : OwnRows {
   // Turns products with a block of keys into weights. Earlier sums then need `correct`.
   template <int kCount, class Pairs>
   __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w,
-                                        const Block& block, Pairs&& pairs, float (&x)[kCount]) {
+                                        const Block& block, const Pairs& pairs,
+                                        float (&x)[kCount]) {
     const Scoring<float>& scoring = launch.scoring;
     change<MathOf<T>, Owns::kQueries>(scoring, w, block, x);
     pairs.add_bias(x), pairs.hide(x, -kInfinity<float>);
@@ -44,6 +45,10 @@ struct ForwardRows : OwnRows {
     for (int e = 0; e < kCount; ++e) sums[e] *= correction_[row_of(e)];
   }
 
+  __device__ __forceinline__ float2 corrections() const {
+    return raised_ ? float2{correction_[0], correction_[1]} : float2{1, 1};
+  }
+
   struct Totals {
     float normaliser;
     RowSoftmax<float> softmax;
@@ -67,31 +72,40 @@ struct ForwardRows : OwnRows {
     return {all.sum == 0 ? 0 : __fdividef(factor, all.sum), {all.peak, __log2f(all.sum)}};
   }
 
+  // Writes the log-sum-exp, unless another warp with the same rows `leads`, and gives the factors
+  // of the output.
+  __device__ __forceinline__ void write_totals(const AttentionLaunch& launch, const Work& w,
+                                               float (&factors)[2], bool leads = true) const {
+    const Totals rows[2] = {totals(launch, w, 0), totals(launch, w, 1)};
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      factors[r] = rows[r].normaliser;
+      if (!exists[r] || first_col() != 0 || !leads) continue;
+      write_softmax(launch.p, launch.scoring.factor, launch.p.lse_index(w.s, position[r], head[r]),
+                    rows[r].softmax);
+    }
+  }
+
   // Writes those columns of the output, and with the first the log-sum-exp. With kSplits, they may
   // be a split's.
   template <bool kSplits, int kCount>
   __device__ __forceinline__ void finish(const AttentionLaunch& launch, const Work& w,
                                          Range columns, const float (&sums)[kCount]) const {
-    const AttentionProblem& p = launch.p;
-    const Totals rows[2] = {totals(launch, w, 0), totals(launch, w, 1)};
-    const bool leads = first_col() == 0 && columns.begin == 0;
     if (kSplits && w.partial >= 0) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
+        const Totals row = totals(launch, w, r);
         const int64_t index = launch.partial_index(w, position[r], head[r]);
-        if (exists[r] && leads) launch.partials.softmax[index] = rows[r].softmax;
-        store_floats<T>(launch.partials.out + index * p.value_size, r, columns, sums,
-                        rows[r].normaliser);
+        if (exists[r] && first_col() == 0 && columns.begin == 0)
+          launch.partials.softmax[index] = row.softmax;
+        store_floats<T>(launch.partials.out + index * launch.p.value_size, r, columns, sums,
+                        row.normaliser);
       }
-      return;
+    } else {
+      float factors[2];
+      write_totals(launch, w, factors, columns.begin == 0);
+      store<T>(launch.p.out, w.s.q, columns, sums, factors);
     }
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      if (!exists[r] || !leads) continue;
-      write_softmax(p, launch.scoring.factor, p.lse_index(w.s, position[r], head[r]),
-                    rows[r].softmax);
-    }
-    store<T>(p.out, w.s.q, columns, sums, {rows[0].normaliser, rows[1].normaliser});
   }
 
  private:

@@ -86,6 +86,12 @@ struct OwnRows {
     common = w.seen_by_all(tiling.position(w.row + first), tiling.position(w.row + first + 15));
   }
 
+  // The position of row r, or the sequence's last if it lies past that.
+  template <Owns kOwns>
+  __device__ __forceinline__ int real_position(const Work& w, int r) const {
+    return lesser(position[r], (kOwns == Owns::kKeys ? w.s.k : w.s.q).length - 1);
+  }
+
   // A bit for each of the thread's columns that lie before `col`. Bits become predicates eight at a
   // time, where comparing takes two instructions for each score.
   __device__ __forceinline__ static uint32_t before(int col) {

@@ -9,7 +9,7 @@ namespace torchkeel::cuda {
 struct NoPairs {
   template <class... Unused>
   __device__ __forceinline__ explicit NoPairs(const Unused&...) {}
-  __device__ __forceinline__ void add_bias(float*) {}
+  __device__ __forceinline__ void add_bias(float*) const {}
   __device__ __forceinline__ void hide(float*, float) const {}
 };
 
@@ -41,128 +41,136 @@ struct LoosePairs {
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       const int r = row_of(e);
-      f(e, rows.head[r], lesser(rows.position[r], w.s.q.length - 1),
+      f(e, rows.head[r], rows.real_position<Owns::kQueries>(w, r),
         lesser(first + first_col() + col_of(e), w.end - 1));
     }
   }
 };
 
-// For a block mask. Make it before waiting for the scores, since it starts the loads of the mask's
-// bits, and with kEarly those of the bias. A block of keys must not cross a square of the mask.
-template <class T, Owns kOwns, int kCount, bool kEarly = false>
-class BlockPairs {
+// The bits of a block mask. Make it before waiting for the scores, since that starts its loads. A
+// block of keys must not cross a square of the mask.
+template <Owns kOwns, int kCount>
+class MaskBits {
   static constexpr bool kKeys = kOwns == Owns::kKeys;
   static constexpr int kWords = ceil_div(kCount, 16);
 
  public:
-  __device__ __forceinline__ BlockPairs(const AttentionProblem& p, const OwnRows& rows,
-                                        const Work& w, const Block& block, bool is_cut)
-      : p_(p), rows_(rows), w_(w), block_(block), is_cut_(is_cut) {
-    if (is_cut) load_words();
-    if (kEarly && has_narrow_bias()) load_narrow_bias();
-  }
-
-  __device__ __forceinline__ void add_bias(float* x) {
-    if (has_narrow_bias()) {
-      if (!kEarly) load_narrow_bias();
+  // A query's words have a bit for each key. So where rows are keys, a lane loads for one column of
+  // every 32 the word that has all of the warp's rows.
+  __device__ __forceinline__ MaskBits(const AttentionProblem& p, const OwnRows& rows, const Work& w,
+                                      const Block& block, bool is_cut)
+      : is_cut_(is_cut),
+        shift_(kKeys ? rows.position[0] % 32u
+                     : first_col() + (kCount < 16 ? block.first % 32 : 0)) {
+    if (!is_cut) return;
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) {
-        if constexpr (sizeof(T) == 2) x[e] += gpu::widen(T{uint16_t(bias_[e / 2] >> e % 2 * 16)});
+    for (int r = 0; r < (kKeys ? 1 : 2); ++r) {
+      const int own = rows.real_position<kOwns>(w, r);
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) {
+        const int query = lesser(block.first + 32 * i + int(threadIdx.x % 32), w.end - 1);
+        words_[r][i] =
+            __ldg(kKeys ? &p.mask.word_around(w.s.index, block.head, query, own)
+                        : &p.mask.word_around(w.s.index, rows.head[r], own, block.first) + i);
       }
-    } else if (p_.scores.bias) {
-#pragma unroll
-      for (int e = 0; e < kCount; ++e) x[e] += __ldg(bias_of<float>(e));
     }
   }
 
   __device__ __forceinline__ void hide(float* x, float value) const {
     if (!is_cut_) return;
+    if constexpr (kKeys) {
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) {
-      const int col = col_of(e);
-      if constexpr (kKeys) {
+      for (int e = 0; e < kCount; ++e) {
         if (row_of(e) != 0) continue;
-        const uint32_t bits = __shfl_sync(~0u, words_[0][col / 32], col % 32 + first_col()) >>
-                              rows_.position[0] % 32u;
+        const uint32_t bits =
+            __shfl_sync(~0u, words_[0][col_of(e) / 32], col_of(e) % 32 + first_col()) >> shift_;
         if ((bits & 1) == 0) x[e] = value;
         if ((bits & 1 << 8) == 0) x[e + 2] = value;
-      } else {
-        const int shift = first_col() + (kCount < 16 ? block_.first % 32 : 0);
-        if ((words_[row_of(e)][col / 32] >> shift & 1u << col % 32) == 0) x[e] = value;
+      }
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        // The thread has two bits of each byte. Gathered, they become predicates many at a time.
+        uint32_t own = 0;
+#pragma unroll
+        for (int i = 0; i < kWords; ++i) own |= (words_[r][i] >> shift_ & 0x03030303) << 2 * i;
+#pragma unroll
+        for (int bit = 0; bit < 32; ++bit) {
+          const int e = bit % 8 / 2 * 16 + bit / 8 * 4 + 2 * r + bit % 2;
+          if (e < kCount && (own & 1u << bit) == 0) x[e] = value;
+        }
       }
     }
   }
 
  private:
-  __device__ __forceinline__ int own(int r) const {
-    return lesser(rows_.position[r], (kKeys ? w_.s.k : w_.s.q).length - 1);
-  }
-  __device__ __forceinline__ int streamed(int col) const {
-    return lesser(block_.first + col, w_.end - 1);
-  }
-
-  // A query's words have a bit for each key. So where rows are keys, a lane loads for one column of
-  // every 32 the word that has all of the warp's rows.
-  __device__ __forceinline__ void load_words() {
-#pragma unroll
-    for (int r = 0; r < (kKeys ? 1 : 2); ++r) {
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) {
-        words_[r][i] = __ldg(
-            kKeys ? &p_.mask.word_around(w_.s.index, block_.head,
-                                         streamed(32 * i + threadIdx.x % 32), own(0))
-                  : &p_.mask.word_around(w_.s.index, rows_.head[r], own(r), block_.first) + i);
-      }
-    }
-  }
-
-  __device__ __forceinline__ bool has_narrow_bias() const {
-    return sizeof(T) == 2 && p_.scores.bias && p_.scores.bias_dtype != DType::kFp32;
-  }
-
-  __device__ __forceinline__ const char* bias_line(int r) const {
-    const Pairs& bias = p_.scores.bias;
-    return kKeys ? bias.at(w_.s.index, block_.head, 0, own(r))
-                 : bias.at(w_.s.index, rows_.head[r], own(r), 0);
-  }
-
-  template <class Element>
-  __device__ __forceinline__ const Element* bias_of(int e) const {
-    const int stride = kKeys ? p_.scores.bias.query : p_.scores.bias.key;
-    return reinterpret_cast<const Element*>(bias_line(row_of(e)) +
-                                            int64_t{streamed(first_col() + col_of(e))} * stride);
-  }
-
-  __device__ __forceinline__ void load_narrow_bias() {
-    const Pairs& bias = p_.scores.bias;
-    const bool has_pairs =
-        !kKeys && bias.key == 2 && block_.first + 2 * kCount <= w_.s.k.length &&
-        (reinterpret_cast<uintptr_t>(bias.data) | bias.item | bias.head | bias.query) % 4 == 0;
-    if (has_pairs) {
-#pragma unroll
-      for (int e = 0; e < kCount; e += 2) {
-        const char* from = bias_line(row_of(e)) + 2 * (block_.first + first_col());
-        bias_[e / 2] = __ldg(reinterpret_cast<const uint32_t*>(from + 2 * col_of(e)));
-      }
-    } else {
-#pragma unroll
-      for (int e = 0; e < kCount; e += 2) {
-        bias_[e / 2] =
-            __byte_perm(__ldg(bias_of<uint16_t>(e)), __ldg(bias_of<uint16_t>(e + 1)), 0x5410);
-      }
-    }
-  }
-
-  const AttentionProblem& p_;
-  const OwnRows& rows_;
-  const Work& w_;
-  const Block block_;
   const bool is_cut_;
-  uint32_t words_[2][kWords], bias_[kCount / 2];
+  const int shift_;
+  uint32_t words_[2][kWords];
 };
 
-template <Form kForm, class T, Owns kOwns, int kCount, bool kEarly = false>
-using PairsOf =
-    std::conditional_t<kForm == Form::kPairs, BlockPairs<T, kOwns, kCount, kEarly>, NoPairs>;
+// A bias that each thread loads for itself, whatever its strides.
+template <Owns kOwns, int kCount>
+struct DirectBias {
+  static constexpr bool kKeys = kOwns == Owns::kKeys;
+
+  const AttentionProblem& p;
+  const OwnRows& rows;
+  const Work& w;
+  const Block block;
+
+  template <class Element>
+  __device__ __forceinline__ void add(float* x) const {
+    const Pairs& bias = p.scores.bias;
+    const char* lines[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int own = rows.real_position<kOwns>(w, r);
+      lines[r] =
+          kKeys ? bias.at(w.s.index, block.head, 0, own) : bias.at(w.s.index, rows.head[r], own, 0);
+    }
+    if constexpr (sizeof(Element) == 2 && !kKeys) {
+      const bool in_pairs =
+          bias.key == 2 && block.first + 2 * kCount <= w.s.k.length &&
+          (reinterpret_cast<uintptr_t>(bias.data) | bias.item | bias.head | bias.query) % 4 == 0;
+      if (in_pairs) {
+#pragma unroll
+        for (int e = 0; e < kCount; e += 2) {
+          const auto* from = reinterpret_cast<const gpu::Pack<Element, 2>*>(
+              lines[row_of(e)] + 2 * (block.first + first_col()));
+          const gpu::Pack<Element, 2> pair = from[col_of(e) / 2];
+          x[e] += gpu::widen(pair.at[0]), x[e + 1] += gpu::widen(pair.at[1]);
+        }
+        return;
+      }
+    }
+    const int stride = kKeys ? bias.query : bias.key, first = block.first + fresh_lane() % 4 * 2;
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      const int other = lesser(first + col_of(e), w.end - 1);
+      x[e] +=
+          gpu::widen(*reinterpret_cast<const Element*>(lines[row_of(e)] + int64_t{other} * stride));
+    }
+  }
+};
+
+template <class T, Owns kOwns, int kCount>
+struct BlockPairs : MaskBits<kOwns, kCount> {
+  DirectBias<kOwns, kCount> direct;
+
+  __device__ __forceinline__ BlockPairs(const AttentionProblem& p, const OwnRows& rows,
+                                        const Work& w, const Block& block, bool is_cut)
+      : MaskBits<kOwns, kCount>(p, rows, w, block, is_cut), direct{p, rows, w, block} {}
+
+  __device__ __forceinline__ void add_bias(float* x) const {
+    const ScoreOptions& given = direct.p.scores;
+    if (!given.bias) return;
+    sizeof(T) == 4 || given.bias_dtype == DType::kFp32 ? direct.template add<float>(x)
+                                                       : direct.template add<T>(x);
+  }
+};
+
+template <Form kForm, class T, Owns kOwns, int kCount>
+using PairsOf = std::conditional_t<kForm == Form::kPairs, BlockPairs<T, kOwns, kCount>, NoPairs>;
 
 }  // namespace torchkeel::cuda

@@ -7,6 +7,7 @@
 
 #include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/key_splits.cuh"
+#include "cuda/attention/runs.cuh"
 #include "cuda/attention/sm80_tile.cuh"
 #include "cuda/attention/visits.cuh"
 
@@ -37,26 +38,26 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   auto* statistics =
       reinterpret_cast<ColumnStatistics(*)[kStep / 16]>(dynamic_shared + Shape::kTileBytes);
 
-  auto load_pair = [&](auto tiles, bool keys, int r, bool exists, int position,
-                       int head) TK_INLINE_LAMBDA {
+  auto load_step = [&](const Block& block, int stage) TK_INLINE_LAMBDA {
 #pragma unroll
     for (int t = 0; t < 2; ++t) {
-      (tiles + t).load_row(r, side_row(launch, w, keys, t, position, head), exists, p.width(t));
+      (stages + (2 * stage + t))
+          .template load_rows<Shape::kThreads>(side_of(launch, !kKeys, t), kKeys ? w.s.q : w.s.k,
+                                               {block.first, w.end}, block.head, p.width(t));
     }
-  };
-  auto load_step = [&](const Block& block, int stage) TK_INLINE_LAMBDA {
-    stages.template for_each_row<Shape::kThreads>([&](int r) TK_INLINE_LAMBDA {
-      load_pair(stages + 2 * stage, !kKeys, r, block.first + r < w.end, block.first + r,
-                block.head);
-    });
     commit_copies();
     if (kKeys) load_statistics(statistics[stage], launch, w, block, kStep);
   };
   Visits<Rows::kOwns, kForm == Form::kPairs> blocks(launch, w, kStep);
   if (blocks.more()) {
     own.template for_each_row<Shape::kThreads>([&](int r) {
-      load_pair(own, kKeys, r, r < w.rows, launch.tiling.position(w.row + r),
-                launch.tiling.head(w, w.row + r));
+      const int position = launch.tiling.position(w.row + r),
+                head = launch.tiling.head(w, w.row + r);
+#pragma unroll
+      for (int t = 0; t < 2; ++t) {
+        (own + t).load_row(r, side_row(launch, w, kKeys, t, position, head), r < w.rows,
+                           p.width(t));
+      }
     });
     load_step(*blocks, 0);
   }
@@ -64,6 +65,9 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   const int row = threadIdx.x / 32 * 16;
   const Rows rows(launch, launch.tiling, w, row);
   float sums[1][kHead / 2] = {}, value_sums[1][kHead / 2] = {};
+  using Runs = cuda::Runs<T, kHead / 2, kStep>;
+  typename Runs::Totals totals, value_totals;
+  Runs runs(totals), value_runs(value_totals);
   for (int stage = 0; blocks.more(); stage ^= 1) {
     wait_copies<0>();
     __syncthreads();
@@ -84,7 +88,10 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
       if constexpr (Rows::kValues) accumulate(value_sums, x, streamed + 1, col);
       if constexpr (Rows::kScores) accumulate(sums, grads, streamed, col);
     }
+    if constexpr (Rows::kValues) value_runs.follow(value_sums[0]);
+    if constexpr (Rows::kScores) runs.follow(sums[0]);
   }
+  runs.finish(sums[0]), value_runs.finish(value_sums[0]);
   rows.write(launch, w, sums[0], value_sums[0]);
 }
 

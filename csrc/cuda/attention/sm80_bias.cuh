@@ -4,6 +4,7 @@
 
 #include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/staged_bias.cuh"
 #include "gpu/attention/bias_tile.cuh"
 
 namespace torchkeel::cuda {
@@ -11,16 +12,31 @@ namespace sm80::bias {
 
 constexpr int kThreads = 128, kSide = 64;
 
+template <class T>
+using Stage = BiasStage<T, Owns::kKeys, kSide / 2>;
+
+// A turn's pairs, whose bias has come with its chunks if a Stage serves it.
+template <class T>
+struct TurnPairs : BlockPairs<T, Owns::kKeys, kSide / 2> {
+  const Stage<T>& stage;
+
+  __device__ __forceinline__ void add_bias(float* x) const {
+    stage.serves() ? stage.add(this->direct.block, x)
+                   : BlockPairs<T, Owns::kKeys, kSide / 2>::add_bias(x);
+  }
+};
+
 union Storage {
   struct {
     alignas(128) char chunks[4][kSide * kChunkBytesPerRow];
+    char bias[kThreads / 32][Stage<fp16>::kBytes];
     ColumnStatistics statistics[kSide / 16];
   } turn;
   float sums[kSide][kSide + 1];
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 3)
     kernel(const __grid_constant__ AttentionLaunch launch, const BiasTiling tiling) {
   constexpr int kWidth = kChunkBytesPerRow / sizeof(T), kCount = kSide / 2;
   __shared__ Storage shared;
@@ -32,11 +48,15 @@ __global__ void __launch_bounds__(kThreads, 2)
   tiling.for_each_turn(p, at, [&](const Work& w, const Block& given) TK_INLINE_LAMBDA {
     const Block block = given.part(0, kSide);
     const BackwardRows<T, Pass::kBias> rows(launch, Unfolded{}, w, row);
-    BlockPairs<T, Owns::kKeys, kCount, true> pairs(p, rows, w, block, bool(p.mask));
+    const Stage<T> stage{p, w, shared.turn.bias[threadIdx.x / 32], w.row + row};
+    const TurnPairs<T> pairs{{p, rows, w, block, bool(p.mask)}, stage};
+    __syncwarp();
+    if (stage.serves()) stage.fetch(block);
     float x[1][kCount] = {}, grads[1][kCount] = {};
     for (int col = 0; col < p.widest(); col += kWidth) {
       __syncthreads();
-      keys.template for_each_row<kThreads>([&](int r) TK_INLINE_LAMBDA {
+#pragma unroll 1
+      for (int r = threadIdx.x / 8; r < kSide; r += kThreads / 8) {
 #pragma unroll
         for (int t = 0; t < 2; ++t) {
           const int bytes = col * sizeof(T), width = p.width(t) - col;
@@ -46,7 +66,7 @@ __global__ void __launch_bounds__(kThreads, 2)
               .load_row(r, side_row(launch, w, false, t, block.first + r, block.head) + bytes,
                         r < given.size, width);
         }
-      });
+      }
       commit_copies();
       load_statistics(shared.turn.statistics, launch, w, block, kSide);
       wait_copies<0>();

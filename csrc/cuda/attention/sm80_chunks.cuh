@@ -5,6 +5,7 @@
 // slice of a result's columns, and each slice's block finds the scores for itself.
 #pragma once
 
+#include "cuda/attention/runs.cuh"
 #include "cuda/attention/sm80_tile.cuh"
 #include "cuda/attention/visits.cuh"
 

@@ -196,13 +196,14 @@ void attention_decode_sm80(const AttentionProblem& p, const Context& context) {
   // A warp's step is a chain of dependent instructions, so it takes eight to draw all that one
   // multiprocessor can. Merging splits takes as long as about eight steps.
   const int most = clamped((context.shared_bytes - 2048) / kWarpBytes, 1, kMostWarps);
-  const bool is_short = p.splits == 0 && tiles <= context.multiprocessors &&
-                        mean_keys(p) <= 8 * kKeys * most && !variant("SPLIT");
+  const bool is_short =
+      p.splits == 0 && tiles <= context.multiprocessors && !variant("SPLIT") &&
+      mean_keys(p) <= (4 * tiles > context.multiprocessors ? 8 : 2) * kKeys * most;
   // As two blocks, their starts and ends overlap.
   const int blocks_each = !is_short && most % 2 == 0 ? 2 : 1, warps = most / blocks_each;
   const Splits splits(p,
                       {kRows, p.group(), kKeys, blocks_each * context.multiprocessors,
-                       (variant("SPLIT") == 2 ? 1 : 2) * kKeys * warps},
+                       (8 * tiles > context.multiprocessors ? 2 : 1) * kKeys * warps},
                       is_short ? 1 : p.splits, context);
   allow_shared_memory(reinterpret_cast<const void*>(kernel<Stored, kHead>),
                       context.shared_bytes - 1024, context);

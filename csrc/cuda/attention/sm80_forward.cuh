@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/attention/forward_rows.cuh"
+#include "cuda/attention/runs.cuh"
 #include "cuda/attention/sm80_tile.cuh"
 #include "cuda/attention/visits.cuh"
 #include "cuda/bytes.cuh"
@@ -53,7 +54,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
   constexpr int kTiles = Shape::kTiles, kCount = Shape::kStep / 2;
   constexpr bool kPlain = kForm == Form::kPlain,
                  kTakesBytes = kForm == Form::kPairs && sizeof(T) == 2;
-  constexpr Family kLayout = kPlain ? Family::kForward : Family::kPrefill;
+
   const AttentionProblem& p = launch.p;
   const Tiling& tiling = launch.tiling;
   const Work w = kPlain ? tiling.work(p, blockIdx.x) : launch.split_work(blockIdx.x);
@@ -65,12 +66,20 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const typename Shape::Bytes arrived{(stages + 2).address};
 
   auto load_pair = [&](auto tiles, int first) TK_INLINE_LAMBDA {
-    tiles.template for_each_row<Shape::kThreads>([&](int r) TK_INLINE_LAMBDA {
-      const Slot slot = p.slot<kLayout>(w.s, lesser(first + r, w.end - 1));
-      const bool exists = first + r < w.end;
-      tiles.load_row(r, p.k.at(slot.item, slot.row, w.head), exists, p.head_size);
-      (tiles + 1).load_row(r, p.v.at(slot.item, slot.row, w.head), exists, p.value_size);
-    });
+    if (kPlain || !p.pages) {
+#pragma unroll
+      for (int t = 0; t < 2; ++t) {
+        (tiles + t).template load_rows<Shape::kThreads>(side_of(launch, true, t), w.s.k,
+                                                        {first, w.end}, w.head, p.width(t));
+      }
+    } else {
+      tiles.template for_each_row<Shape::kThreads>([&](int r) TK_INLINE_LAMBDA {
+        const Slot slot = p.slot<Family::kPrefill>(w.s, lesser(first + r, w.end - 1));
+        const bool exists = first + r < w.end;
+        tiles.load_row(r, p.k.at(slot.item, slot.row, w.head), exists, p.head_size);
+        (tiles + 1).load_row(r, p.v.at(slot.item, slot.row, w.head), exists, p.value_size);
+      });
+    }
     commit_copies();
   };
   auto load_step = [&](int first, int stage) TK_INLINE_LAMBDA {
@@ -88,6 +97,9 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const int row = threadIdx.x / 32 * 16 * kTiles;
   ForwardRows<T> rows[2] = {{tiling, w, row}, {tiling, w, row + 16}};
   float sums[kTiles][kHead / 2] = {};
+  using Runs = cuda::Runs<T, kHead / 2, Shape::kStep>;
+  typename Runs::Totals totals[kTiles];
+  Runs runs[2] = {totals[0], totals[kTiles - 1]};
   for (int stage = 0; blocks.more(); stage ^= has_bytes ? 0 : 2) {
     wait_copies<0>();
     __syncthreads();
@@ -113,11 +125,15 @@ __global__ void __launch_bounds__(Shape::kThreads)
       rows[t].correct(sums[t]);
     }
     accumulate(sums, x, stages + stage + 1, 0);
+#pragma unroll
+    for (int t = 0; t < kTiles; ++t) runs[t].follow(sums[t], rows[t].corrections());
   }
 
 #pragma unroll
-  for (int t = 0; t < kTiles; ++t)
+  for (int t = 0; t < kTiles; ++t) {
+    runs[t].finish(sums[t]);
     rows[t].template finish<!kPlain>(launch, w, {0, p.value_size}, sums[t]);
+  }
 }
 
 }  // namespace sm80

@@ -42,6 +42,17 @@ struct SharedTile {
     for (int first = 0; first < kRows; first += kThreads / 8) f(first + int(threadIdx.x / 8));
   }
 
+  // Likewise for all rows, where they are adjacent in a tensor. Those past `rows` don't exist.
+  template <int kThreads>
+  __device__ __forceinline__ void load_rows(const Heads& tensor, const Extent& extent, Range rows,
+                                            int head, int width) const {
+    const char* from = row_at(tensor, extent, rows.begin + threadIdx.x / 8, head);
+    for_each_row<kThreads>([&](int r) TK_INLINE_LAMBDA {
+      load_row(r, from, r < rows.size(), width);
+      from += kThreads / 8 * tensor.row;
+    });
+  }
+
   // For a multiple of 8 rows and an even piece, plus this lane's own. The swizzle is an exclusive
   // or, so all such addresses follow from one.
   __device__ __forceinline__ uint32_t at(int row, int piece, int own_row, int own_piece) const {
@@ -74,11 +85,12 @@ __device__ __forceinline__ void multiply(float (&x)[kTiles][kCount],
                                          SharedTile<T, kARows, kWidth> a, int a_row,
                                          SharedTile<T, kBRows, kWidth> b, int b_row) {
   constexpr int kLoads = sizeof(T) / 2, kPieces = kWidth * sizeof(T) / 16;
+  constexpr int kAtOnce = sizeof(T) == 4 && kTiles == 1 && kCount >= 16 ? 4 : 2;
   // float32's code would outgrow the instruction cache.
-#pragma unroll(sizeof(T) == 4 ? 1 : kPieces)
+#pragma unroll(sizeof(T) == 2 ? kPieces : kTiles * kCount > 16 ? 1 : 2)
   for (int piece = 0; piece < kPieces; piece += 2 * kLoads) {
     Operand<T, 16> left[kTiles];
-    Operand<T, 8> right[2];
+    Operand<T, 8> right[kAtOnce];
     uint32_t loaded[4];
 #pragma unroll
     for (int i = 0; i < kTiles * kLoads; ++i) {
@@ -87,17 +99,15 @@ __device__ __forceinline__ void multiply(float (&x)[kTiles][kCount],
       for (int j = 0; j < 4; ++j) left[i / kLoads].set(i % kLoads * 4 + j, loaded[j]);
     }
 #pragma unroll
-    for (int e = 0; e < kCount; e += 8) {
+    for (int e = 0; e < kCount; e += 4 * kAtOnce) {
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        b.load_right(loaded, b_row + 2 * e, piece + 2 * i);
+      for (int i = 0; i < kLoads * kAtOnce / 2; ++i) {
+        b.load_right(loaded, b_row + 2 * e + i / kLoads * 16, piece + i % kLoads * 2);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) right[j / 2].set(2 * i + j % 2, loaded[j]);
+        for (int j = 0; j < 4; ++j)
+          right[i / kLoads * 2 + j / 2].set(i % kLoads * 2 + j % 2, loaded[j]);
       }
-#pragma unroll
-      for (int i = 0; i < 2 * kTiles; ++i) {
-        add_product<kOwns == Owns::kKeys>(x[i / 2] + e + i % 2 * 4, left[i / 2], right[i % 2]);
-      }
+      add_products<kOwns == Owns::kKeys>(x, e, left, right);
     }
   }
 }
@@ -144,21 +154,21 @@ __device__ __forceinline__ void accumulate(float (&sums)[kTiles][kSums],
 #pragma unroll
         for (int j = 0; j < 4; ++j) right[j / 2].set(j % 2, loaded[j]);
       }
-#pragma unroll
-      for (int j = 0; j < kTiles * kAtOnce; ++j) {
-        add_product(sums[j / kAtOnce] + first + e + j % kAtOnce * 4, left[j / kAtOnce],
-                    right[j % kAtOnce]);
-      }
+      add_products(sums, first + e, left, right);
     }
   }
 }
 
-// The row of q or k, or for `tensor` 1 of the output's gradient or v.
+// q or k, or for `tensor` 1 the output's gradient or v.
+__device__ __forceinline__ const Heads& side_of(const AttentionLaunch& launch, bool keys,
+                                                int tensor) {
+  const AttentionProblem& p = launch.p;
+  return keys ? (tensor == 0 ? p.k : p.v) : (tensor == 0 ? p.q : launch.g.out);
+}
+
 __device__ __forceinline__ const char* side_row(const AttentionLaunch& launch, const Work& w,
                                                 bool keys, int tensor, int position, int head) {
-  const AttentionProblem& p = launch.p;
-  const Heads& heads = keys ? (tensor == 0 ? p.k : p.v) : (tensor == 0 ? p.q : launch.g.out);
-  return row_at(heads, keys ? w.s.k : w.s.q, position, head);
+  return row_at(side_of(launch, keys, tensor), keys ? w.s.k : w.s.q, position, head);
 }
 
 // The first threads copy the statistics of a block of queries. Those past the end repeat the last.

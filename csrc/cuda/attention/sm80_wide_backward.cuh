@@ -21,6 +21,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   Chunks<T, Rows::kOwns, 1 + Rows::kScores, Rows::kValues> chunks(launch, w, columns, shared);
   const Rows rows(launch, launch.tiling, w, chunks.row());
   float sums[1][kSlice / 2] = {};
+  typename Runs<T, kSlice / 2, kStep>::Totals totals;
+  Runs<T, kSlice / 2, kStep> runs(totals);
   for (Visits<Rows::kOwns, true> blocks(launch, w, kStep); blocks.more(); blocks.next()) {
     if (Rows::kOwnsKeys) load_statistics(shared.statistics, launch, w, *blocks, kStep);
     float x[1][kStep / 2] = {}, grads[1][kStep / 2] = {};
@@ -29,7 +31,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     BlockPairs<T, Rows::kOwns, kStep / 2> pairs(p, rows, w, *blocks, blocks.is_cut());
     rows.finish(launch, w, {*blocks, shared.statistics}, pairs, x[0], grads[0]);
     chunks.accumulate(sums, Rows::kValues ? x : grads);
+    runs.follow(sums[0]);
   }
+  runs.finish(sums[0]);
   rows.write(launch, w, sums[0], sums[0], columns);
 }
 

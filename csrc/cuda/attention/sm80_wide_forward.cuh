@@ -19,6 +19,8 @@ __global__ void __launch_bounds__(kThreads, 1)
                                          *reinterpret_cast<Storage*>(dynamic_shared));
   ForwardRows<T> rows(launch.tiling, w, chunks.row());
   float sums[1][kSlice / 2] = {};
+  typename Runs<T, kSlice / 2, kStep>::Totals totals;
+  Runs<T, kSlice / 2, kStep> runs(totals);
   for (Visits<Owns::kQueries, true> blocks(launch, w, kStep); blocks.more(); blocks.next()) {
     float x[1][kStep / 2] = {};
     chunks.multiply(0, x);
@@ -27,7 +29,9 @@ __global__ void __launch_bounds__(kThreads, 1)
                x[0]);
     rows.correct(sums[0]);
     chunks.accumulate(sums, x);
+    runs.follow(sums[0], rows.corrections());
   }
+  runs.finish(sums[0]);
   rows.template finish<true>(launch, w, columns, sums[0]);
 }
 

@@ -13,27 +13,28 @@
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <class Sizes, Form kForm_, Pass kPass_, int kVariant = 0>
+template <class Sizes, Form kForm_, Pass kPass_>
 struct BackwardShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Pass kPass = kPass_;
   static constexpr Owns kOwns = kOwnsIn<kPass>;
-  static constexpr bool kAll = kPass == Pass::kAll, kStaged = kAll && !(kVariant & 1),
-                        kTurns = kAll != bool(kVariant & 2);
+  static constexpr bool kAll = kPass == Pass::kAll, kIsPlain = kForm == Form::kPlain;
+  static constexpr int kGroups = 2, kResident = 1, kOwnTensors = 2;
+  static constexpr bool kHoldsQueries = false, kStagesOutput = false;
   // With fewer registers than all that the loaders can spare, ptxas would serialise the products.
   static constexpr bool kIsTight = kAll;
-  static constexpr int kGroups = 2, kResident = 1, kOwnTensors = 2;
-  static constexpr int kStep =
-      Sizes::kHead == 256 ? 32
-      : (Sizes::kHead == 64 && (kAll || kForm == Form::kPlain)) ||
-              (Sizes::kHead == 128 && kPass == Pass::kQueries && kForm == Form::kPlain)
-          ? 128
-          : 64;
-  static constexpr int kOwnStages = Sizes::kHead == 64 && !kStaged ? 2 : 1;
+  static constexpr bool kHasLongSteps =
+      kIsPlain && (Sizes::kHead == 64 || (Sizes::kHead == 128 && kPass == Pass::kQueries));
+  static constexpr int kStep = Sizes::kHead == 256 ? 32 : kHasLongSteps ? 128 : 64;
+  static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
+  // These two are as measured. At head size 64 the products are too short to hide the rest.
+  static constexpr bool kTurns = kAll || Sizes::kHead == 128,
+                        kStagesSums = kAll && Sizes::kHead == 128;
   // The gradients of two steps' scores, and a stage for each warp's share of q's.
   static constexpr int kStepBytes = 128 * kStep * 2;
-  static constexpr int kScratchBytes =
-      (kAll ? 2 * kStepBytes : 0) + (kStaged ? 8 * kSumStageBytes : 0);
+  static constexpr int kScratchBytes = (kAll ? 2 * kStepBytes : 0) +
+                                       (kStagesSums ? 8 * kSumStageBytes : 0) +
+                                       kBiasBytes<kForm, kOwns, kStep>;
 };
 
 // A step's gradient of q has two squares of 64, side by side or one above the other. Each warpgroup
@@ -72,7 +73,7 @@ class QueryGradient {
   __device__ __forceinline__ void add(const AttentionLaunch& launch, const Work& w,
                                       const Block& block, const WarpgroupSums<T, 64>& sums) const {
     const int first = block.first + 16 * (kSideBySide ? warp_ % 4 : warp_);
-    add_query_sums<P::kStaged>(
+    add_query_sums<P::kStagesSums>(
         launch, kSideBySide ? group() : 0, launch.p.lse_index(w.s, first, block.head),
         w.end - first, sums.at,
         shared_address(shared_.scratch()) + 2 * P::kStepBytes + warp_ * kSumStageBytes);
@@ -108,12 +109,12 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
     WarpgroupSums<T, P::kColumns> value_sums;
     sums.clear(), value_sums.clear();
 
-    typename P::Blocks blocks(launch, w, kStep);
+    Steps<T, P> steps(launch, shared, w, warp);
+    const auto& blocks = steps.blocks;
     if (!blocks.more()) shared.own_ring.release(own_at);
     while (blocks.more()) {
       const Block block = *blocks;
-      PairsOf<P::kForm, T, P::kOwns, kStep / 2> pairs(launch.p, rows, w, block, blocks.is_cut());
-      blocks.next();
+
       WarpgroupSums<T, kStep> scores, grads;
       const auto a = shared.take(next), b = shared.take(next);
       turns.await();
@@ -127,6 +128,7 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
         end_batch();
       }
       turns.pass();
+      const auto pairs = steps.take(rows);
       const typename Rows::Step step{block, shared.statistics[P::kOwnsKeys ? a.stage : 0]};
       await_batches<Rows::kScores>();
       scores.fence();
@@ -163,7 +165,7 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
     }
     rows.write(launch, w, sums.at, value_sums.at);
   }
-  if constexpr (P::kAll) await_query_sums();
+  if constexpr (P::kStagesSums) await_stores();
 }
 
 template <class T, class P>
@@ -188,36 +190,27 @@ void run_pass(const KeySplits<T>& splits, const Context& context) {
   if constexpr (P::kAll) round_query_sums<T>(launch, context);
 }
 
-// Clearing and rounding the sums of q's gradient takes as long as two products with a few hundred
-// keys.
+// Clearing and rounding the sums of q's gradient takes as long as two products with several hundred
+// keys. Packed sequences differ in length, and the longer ones have most of the work.
 inline bool gains_by_one_pass(const AttentionProblem& p) {
   if (const int v = variant("PASSES")) return v == 1;
-  return mean_keys(p) / (p.right == 0 && !p.q_starts ? 2 : 1) >= 400;
+  const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
+                      (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
+  return seen >= 400;
 }
 
 template <class T, class Sizes, Form kForm>
 void backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
-  const bool takes_one_pass = Sizes::kHead <= 128 && !g.is_deterministic && gains_by_one_pass(p);
-  const KeySplits<T> splits(p, g, 128, takes_one_pass && !variant("NOSHARE") ? 8 * Sizes::kHead : 0,
-                            context);
-  constexpr bool kTries = std::is_same_v<T, bf16> && kForm == Form::kPlain;
+  // Wider heads, or a mask or a bias, leave no registers for it.
+  constexpr bool kHasOnePass = Sizes::kHead <= 128 && kForm == Form::kPlain;
+  const bool takes_one_pass = kHasOnePass && !g.is_deterministic && gains_by_one_pass(p);
+  const KeySplits<T> splits(p, g, 128, takes_one_pass ? 8 * Sizes::kHead : 0, context);
   if (!takes_one_pass) {
     for_each_pass<Sizes::kHead>([&](auto pass) {
-      if constexpr (kTries) {
-        if (variant("BWD"))
-          return run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value, 2>>(splits,
-                                                                                    context);
-      }
       run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value>>(splits, context);
     });
-  } else if constexpr (Sizes::kHead <= 128) {
-    const int v = kTries ? variant("BWD") : 0;
-    if (v == 0) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
-    if constexpr (kTries) {
-      if (v == 1) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, 1>>(splits, context);
-      if (v == 2) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, 2>>(splits, context);
-      if (v == 3) run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, 3>>(splits, context);
-    }
+  } else if constexpr (kHasOnePass) {
+    run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
   }
   splits.add(context);
 }

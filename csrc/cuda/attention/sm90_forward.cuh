@@ -8,6 +8,7 @@
 
 #include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm90_launch.cuh"
+#include "cuda/attention/sm90_store.cuh"
 
 namespace torchkeel::cuda {
 namespace sm90 {
@@ -16,57 +17,49 @@ template <class Sizes, Form kForm_, int kGroups_, int kStep_, int kResident_ = 1
 struct ForwardShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Owns kOwns = Owns::kQueries;
-  static constexpr int kGroups = kGroups_, kStep = kStep_, kResident = kResident_;
-  static constexpr int kOwnTensors = 1, kScratchBytes = 0;
+  static constexpr int kGroups = kGroups_, kStep = kStep_, kResident = kResident_, kOwnTensors = 1;
   static constexpr bool kIsTight = false;
   // Small heads leave room to load the next tile's rows early.
   static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // Queries in registers leave that room too, and spare a third of their product's reads.
-  static constexpr bool kHoldsQueries =
-      Sizes::kHead == 128 && kForm != Form::kPairs && kVariant == 0;
+  static constexpr bool kHoldsQueries = Sizes::kHead == 128 && kForm != Form::kPairs;
+  static constexpr bool kOverlaps = kHoldsQueries && kForm == Form::kPlain && !(kVariant & 2);
+  // Whether the copy engine writes the output, which a warp then needn't wait for.
+  static constexpr bool kStagesOutput =
+      Sizes::kHead <= 128 && kForm == Form::kPlain && !(kVariant & 1);
+  static constexpr int kScratchBytes =
+      kStagesOutput ? kGroups * 64 * Sizes::kValue * 2 : kBiasBytes<kForm, kOwns, kStep>;
 };
 
-// One warpgroup's part in one tile.
+// A warp, and what it keeps from one tile to the next.
 template <class T, class P>
-struct ForwardTile {
-  static constexpr int kStep = P::kStep, kColumns = P::kColumns / P::kSlices;
-  static constexpr bool kCached = P::kForm == Form::kCache;
+struct Consumer {
   using Position = typename P::Position;
-  using Scores = WarpgroupSums<T, kStep>;
-  using Pairs = PairsOf<P::kForm, T, Owns::kQueries, kStep / 2, true>;
+  using Scores = WarpgroupSums<T, P::kStep>;
 
   const AttentionLaunch& launch;
+  const AttentionMaps& maps;
   P& shared;
-  const Work& w;
-  const typename P::OwnPosition own_at;
-  const int group, warp;  // the latter within its warpgroup
-  ForwardRows<T> rows{tiling(), w, first_row() + 16 * warp};
-  WarpgroupSums<T, kColumns> sums{};
+  const int warp;
+  int group;  // which 64 of a tile's rows it has, or which of their slices
+  Position next{};
+  typename P::OwnPosition own_at{};
   uint32_t queries[P::kHoldsQueries ? P::kTerms / 4 : 1];
 
-  __device__ __forceinline__ std::conditional_t<kCached, const Tiling&, Unfolded> tiling() const {
-    if constexpr (kCached) {
-      return launch.tiling;
-    } else {
-      return Unfolded{};
-    }
+  __device__ __forceinline__ Position take() { return shared.take(next); }
+  __device__ __forceinline__ void release_queries() { shared.own_ring.release(own_at); }
+  __device__ __forceinline__ int first_row() const {
+    return 64 * (group / P::kSlices) + warp % 4 * 16;
   }
 
-  __device__ __forceinline__ int first_row() const { return 64 * (group / P::kSlices); }
-  __device__ __forceinline__ int first_column() const { return group % P::kSlices * kColumns; }
-
-  __device__ __forceinline__ void begin() {
-    if constexpr (P::kHoldsQueries) {
-      const sm80::SharedTile<T, P::kRows, P::kHead> tile{
-          shared_address(shared.own_tensor(own_at, 0))};
+  __device__ __forceinline__ void hold_queries() {
+    const sm80::SharedTile<T, P::kRows, P::kHead> tile{
+        shared_address(shared.own_tensor(own_at, 0))};
 #pragma unroll
-      for (int i = 0; i < P::kTerms / 4; i += 4) {
-        tile.load_left(reinterpret_cast<uint32_t (&)[4]>(queries[i]), first_row() + 16 * warp,
-                       i / 2);
-      }
-      fence(queries);
-      shared.own_ring.release(own_at);
+    for (int i = 0; i < P::kTerms / 4; i += 4) {
+      tile.load_left(reinterpret_cast<uint32_t (&)[4]>(queries[i]), first_row(), i / 2);
     }
+    fence(queries);
   }
 
   __device__ __forceinline__ void issue_scores(Scores& scores, Position keys) {
@@ -80,91 +73,153 @@ struct ForwardTile {
     end_batch();
   }
 
-  __device__ __forceinline__ Pairs fetch_pairs(const typename P::Blocks& blocks) const {
-    return Pairs(launch.p, rows, w, *blocks, blocks.is_cut());
+  // Passes over a block that it has no use for.
+  __device__ __forceinline__ void skip() {
+    shared.ring.release(take());
+    shared.ring.release(take());
   }
+};
+
+// A warp's part in one tile.
+template <class T, class P>
+struct ForwardTile {
+  static constexpr int kStep = P::kStep, kColumns = P::kColumns / P::kSlices;
+  static constexpr bool kCached = P::kForm == Form::kCache;
+  using Position = typename P::Position;
+
+  Consumer<T, P>& self;
+  const Work& w;
+  ForwardRows<T> rows{tiling(), w, self.first_row()};
+  WarpgroupSums<T, kColumns> sums{};
+  uint32_t weights[kStep / 4];
+
+  __device__ __forceinline__ std::conditional_t<kCached, const Tiling&, Unfolded> tiling() const {
+    if constexpr (kCached) {
+      return self.launch.tiling;
+    } else {
+      return {};
+    }
+  }
+
+  __device__ __forceinline__ int first_column() const { return self.group % P::kSlices * kColumns; }
 
   // Once the scores of a block are there. `last` if no more will be asked for.
-  __device__ __forceinline__ void weigh(Scores& scores, Position keys, const Block& block,
-                                        Pairs& pairs, bool last) {
+  template <class Pairs>
+  __device__ __forceinline__ void weigh(WarpgroupSums<T, kStep>& scores, Position keys,
+                                        const Block& block, const Pairs& pairs, bool last) {
     scores.fence();
-    shared.ring.release(keys);
-    if (last && !P::kHoldsQueries) shared.own_ring.release(own_at);
-    rows.weigh(launch, w, block, pairs, scores.at);
+    self.shared.ring.release(keys);
+    if (last && !P::kHoldsQueries) self.release_queries();
+    rows.weigh(self.launch, w, block, pairs, scores.at);
   }
 
-  __device__ __forceinline__ void issue_sums(uint32_t (&weights)[kStep / 4], Position values) {
+  __device__ __forceinline__ void issue_sums(Position values) {
     fence(weights), sums.fence();
     begin_batch();
-    sums.template multiply<kStep>(weights, shared.as_terms(values, first_column()));
+    sums.template multiply<kStep>(weights, self.shared.as_terms(values, first_column()));
     end_batch();
   }
 
-  __device__ __forceinline__ void await_sums(uint32_t (&weights)[kStep / 4], Position values) {
-    await_batches<0>();
+  template <int kPending = 0>
+  __device__ __forceinline__ void await_sums(Position values) {
+    await_batches<kPending>();
     fence(weights), sums.fence();
-    shared.ring.release(values);
+    self.shared.ring.release(values);
   }
 
   __device__ __forceinline__ void finish() {
-    rows.template finish<kCached>(launch, w, {first_column(), launch.p.value_size}, sums.at);
+    const AttentionLaunch& launch = self.launch;
+    if constexpr (P::kStagesOutput) {
+      float factors[2];
+      rows.write_totals(launch, w, factors);
+      store_rows<T>(self.maps.own[1], self.shared.scratch() + self.warp * 16 * P::kValue * 2,
+                    sums.at, factors,
+                    {w.s.q.item, w.s.q.begin + w.row + self.first_row(), w.rows - self.first_row()},
+                    w.head, launch.p.value_size);
+    } else {
+      rows.template finish<kCached>(launch, w, {first_column(), launch.p.value_size}, sums.at);
+    }
   }
 };
 
 // A warpgroup issues the scores of one step together with the output of the step before, and
-// computes the softmax while the latter runs.
+// computes the softmax while the latter runs. With kOverlaps that goes on from tile to tile, and it
+// writes a tile's output while the next one's first scores are computed.
 template <class T, class P>
 class InTurns {
   static_assert(P::kGroups == 2);
-  static constexpr int kStep = P::kStep;
 
  public:
-  __device__ explicit InTurns(int group) : group_(group), turns_(group) {}
+  __device__ explicit InTurns(Consumer<T, P>& self) : self_(self), turns_(self.group) {}
 
-  __device__ int next_group() const { return group_; }
-
-  __device__ __forceinline__ void run(ForwardTile<T, P>& tile) {
-    P& shared = tile.shared;
-    typename P::Blocks blocks(tile.launch, tile.w, kStep);
-    auto is_last = [&] { return blocks.first_after(1) >= tile.w.end; };
-    if (blocks.more()) {
-      WarpgroupSums<T, kStep> scores;
-      uint32_t weights[kStep / 4];
-      tile.begin();
-      auto keys = shared.take(next_);
-      tile.issue_scores(scores, keys);
-      auto first_pairs = tile.fetch_pairs(blocks);
-      await_batches<0>();
-      tile.weigh(scores, keys, *blocks, first_pairs, is_last());
-      pack<T>(weights, scores.at);
-      for (blocks.next(); blocks.more(); blocks.next()) {
-        auto pairs = tile.fetch_pairs(blocks);
-        const auto values = shared.take(next_);
-        keys = shared.take(next_);
-        turns_.await();
-        tile.issue_scores(scores, keys);
-        tile.issue_sums(weights, values);
-        turns_.pass();
-        await_batches<1>();
-        tile.weigh(scores, keys, *blocks, pairs, is_last());
-        scores.fence();
-        tile.await_sums(weights, values);
-        pack<T>(weights, scores.at);
-        tile.rows.correct(tile.sums.at);
+  __device__ __forceinline__ void run(const Work& w) {
+    ForwardTile<T, P> tile{self_, w};
+    Steps<T, P> steps(self_.launch, self_.shared, w, self_.warp);
+    auto& blocks = steps.blocks;
+    if (!blocks.more() || (P::kForm == Form::kCache && self_.group / P::kSlices * 64 >= w.rows)) {
+      self_.release_queries(), self_.own_at.advance();
+      for (bool is_first = true; blocks.more(); blocks.next(), is_first = false) {
+        if (!is_first) turns_.await(), turns_.pass();
+        self_.skip();
       }
-      const auto values = shared.take(next_);
-      tile.issue_sums(weights, values);
-      tile.await_sums(weights, values);
-    } else {
-      shared.own_ring.release(tile.own_at);
+      return tile.finish();
     }
-    tile.finish();
+    if (!has_scores_) {
+      if constexpr (P::kHoldsQueries) self_.hold_queries();
+      self_.issue_scores(scores_, keys_ = self_.take());
+      if constexpr (P::kOverlaps) await_batches<0>(), scores_.fence();
+    }
+    if constexpr (P::kHoldsQueries) self_.release_queries();
+    const Block first = *blocks;
+    const auto first_pairs = steps.take(tile.rows);
+    if constexpr (!P::kOverlaps) await_batches<0>();
+    tile.weigh(scores_, keys_, first, first_pairs, !blocks.more());
+    pack<T>(tile.weights, scores_.at);
+    while (blocks.more()) {
+      const auto values = self_.take();
+      keys_ = self_.take();
+      turns_.await();
+      self_.issue_scores(scores_, keys_);
+      tile.issue_sums(values);
+      turns_.pass();
+      const Block block = *blocks;
+      const auto pairs = steps.take(tile.rows);
+      await_batches<1>();
+      tile.weigh(scores_, keys_, block, pairs, !blocks.more());
+      scores_.fence();
+      tile.await_sums(values);
+      pack<T>(tile.weights, scores_.at);
+      tile.rows.correct(tile.sums.at);
+    }
+    const auto values = self_.take();
+    self_.own_at.advance();
+    if constexpr (P::kOverlaps) {
+      // Where no tile follows that has keys, it computes scores that it won't use. A branch around
+      // them would make ptxas serialise the products.
+      has_scores_ = self_.shared.will_stream(self_.own_at);
+      keys_ = has_scores_ ? self_.take() : values;
+      self_.hold_queries();
+      turns_.await();
+      tile.issue_sums(values);
+      self_.issue_scores(scores_, keys_);
+      turns_.pass();
+      tile.template await_sums<1>(values);
+      tile.finish();
+      await_batches<0>();
+      scores_.fence();
+    } else {
+      tile.issue_sums(values);
+      tile.await_sums(values);
+      tile.finish();
+    }
   }
 
  private:
-  const int group_;
+  Consumer<T, P>& self_;
   const Turns turns_;
-  typename P::Position next_;
+  bool has_scores_ = false;
+  typename P::Position keys_;
+  WarpgroupSums<T, P::kStep> scores_;
 };
 
 // A warpgroup passes over the keys that its own rows don't see. Under a causal mask that leaves a
@@ -172,54 +227,48 @@ class InTurns {
 template <class T, class P>
 class Drifting {
   static constexpr int kStep = P::kStep;
+  static_assert(P::kForm != Form::kPairs);
 
  public:
-  __device__ explicit Drifting(int group) : group_(group) {}
+  __device__ explicit Drifting(Consumer<T, P>& self) : self_(self) {}
 
-  __device__ int next_group() { return group_ = group_ + 1 == P::kGroups ? 0 : group_ + 1; }
-
-  __device__ __forceinline__ void run(ForwardTile<T, P>& tile) {
-    const Work& w = tile.w;
+  __device__ __forceinline__ void run(const Work& w) {
+    self_.group = self_.group + 1 == P::kGroups ? 0 : self_.group + 1;
+    ForwardTile<T, P> tile{self_, w};
     auto position = [&](int row) { return tile.tiling().position(w.row + row); };
-    const int row = 64 * group_, last = lesser(row + 64, w.rows) - 1;
+    const int row = 64 * self_.group, last = lesser(row + 64, w.rows) - 1;
     const Range seen = row < w.rows ? w.seen_by_any(position(row), position(last)) : Range{0, 0};
-    typename P::Blocks blocks(tile.launch, w, kStep);
+    Blocks blocks(w, kStep);
     const int begin = lesser(seen.begin, seen.end);
-    for (; blocks->first + kStep <= begin; blocks.next()) skip(tile.shared);
-    bool was_last = false;
+    for (; blocks->first + kStep <= begin; blocks.next()) self_.skip();
+    if (blocks->first < seen.end) {
 #pragma unroll 1
-    for (; blocks->first < seen.end; blocks.next()) {
-      step(tile, blocks, was_last = blocks.first_after(1) >= seen.end);
+      for (; blocks->first < seen.end; blocks.next()) {
+        step(tile, *blocks, blocks.first_after(1) >= seen.end);
+      }
+    } else {
+      self_.release_queries();
     }
-    if (!was_last) tile.shared.own_ring.release(tile.own_at);
     tile.finish();
-    for (; blocks.more(); blocks.next()) skip(tile.shared);
+    for (; blocks.more(); blocks.next()) self_.skip();
+    self_.own_at.advance();
   }
 
  private:
-  __device__ __forceinline__ void skip(P& shared) {
-    shared.ring.release(shared.take(next_));
-    shared.ring.release(shared.take(next_));
-  }
-
-  __device__ __forceinline__ void step(ForwardTile<T, P>& tile, const typename P::Blocks& blocks,
-                                       bool is_last) {
+  __device__ __forceinline__ void step(ForwardTile<T, P>& tile, const Block& block, bool is_last) {
     WarpgroupSums<T, kStep> scores;
-    uint32_t weights[kStep / 4];
-    auto pairs = tile.fetch_pairs(blocks);
-    const auto keys = tile.shared.take(next_);
-    tile.issue_scores(scores, keys);
-    const auto values = tile.shared.take(next_);
+    const auto keys = self_.take();
+    self_.issue_scores(scores, keys);
+    const auto values = self_.take();
     await_batches<0>();
-    tile.weigh(scores, keys, *blocks, pairs, is_last);
-    pack<T>(weights, scores.at);
+    tile.weigh(scores, keys, block, NoPairs{}, is_last);
+    pack<T>(tile.weights, scores.at);
     tile.rows.correct(tile.sums.at);
-    tile.issue_sums(weights, values);
-    tile.await_sums(weights, values);
+    tile.issue_sums(values);
+    tile.await_sums(values);
   }
 
-  int group_;
-  typename P::Position next_;
+  Consumer<T, P>& self_;
 };
 
 template <class T, class P>
@@ -227,14 +276,14 @@ __global__ void __launch_bounds__(P::kThreads, P::kResident)
     forward_kernel(const __grid_constant__ AttentionLaunch launch,
                    const __grid_constant__ AttentionMaps maps) {
   run<P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
-    std::conditional_t<P::kHead == 64 && P::kStep == 64, Drifting<T, P>, InTurns<T, P>> order(warp /
-                                                                                              4);
-    for (typename P::OwnPosition own_at;; own_at.advance()) {
-      const Work w = shared.take_work(own_at);
+    Consumer<T, P> self{launch, maps, shared, warp, warp / 4};
+    std::conditional_t<P::kHead == 64 && P::kStep == 64, Drifting<T, P>, InTurns<T, P>> order(self);
+    for (;;) {
+      const Work w = shared.take_work(self.own_at);
       if (w.rows == 0) break;
-      ForwardTile<T, P> tile{launch, shared, w, own_at, order.next_group(), warp % 4};
-      order.run(tile);
+      order.run(w);
     }
+    if constexpr (P::kStagesOutput) await_stores();
   });
 }
 
@@ -255,10 +304,20 @@ template <Form kForm, class T, int kHead>
 void attention_sm90(const AttentionProblem& p, const Context& context) {
   using namespace sm90;
   if constexpr (kHead == 128 && kForm == Form::kPlain) {
-    if (variant("NOHOLD"))
-      return forward<T, ForwardShape<Widths<128>, kForm, 2, 128, 1, 1>>(p, context);
+    if constexpr (std::is_same_v<T, bf16>) {
+      if (variant("FWD") == 1)
+        return forward<T, ForwardShape<Widths<128>, kForm, 2, 128, 1, 1>>(p, context);
+      if (variant("FWD") == 2)
+        return forward<T, ForwardShape<Widths<128>, kForm, 2, 128, 1, 2>>(p, context);
+    }
     if (p.widest() <= 80) return forward<T, ForwardShape<Widths<80>, kForm, 2, 128>>(p, context);
     if (p.widest() <= 96) return forward<T, ForwardShape<Widths<96>, kForm, 2, 128>>(p, context);
+  }
+  if constexpr (kHead == 64 && kForm == Form::kPlain && std::is_same_v<T, bf16>) {
+    if (variant("FWD") == 1)
+      return forward<T, ForwardShape<Widths<64>, kForm, 4, 64, 1, 1>>(p, context);
+    if (variant("FWD") == 2)
+      return forward<T, ForwardShape<Widths<64>, kForm, 2, 64, 2, 1>>(p, context);
   }
   if constexpr (kHead > 64 || kForm == Form::kPairs) {
     with_widths<kHead, kForm>(p, [&](auto sizes) {

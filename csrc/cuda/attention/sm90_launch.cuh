@@ -37,12 +37,6 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   }
 }
 
-// Whether all tiles take equally long, so that blocks need no counter to draw them from.
-inline bool has_even_tiles(const AttentionProblem& p) {
-  return !p.q_starts && !p.cache_ends && !p.cache_begins && !p.q_used && !p.k_used && !p.mask &&
-         p.left == kMostRows && p.right == kMostRows;
-}
-
 // There are `works`, or with a plan at most so many.
 template <class P>
 void start(void (*kernel)(AttentionLaunch, AttentionMaps), AttentionLaunch launch, int works,
@@ -50,15 +44,16 @@ void start(void (*kernel)(AttentionLaunch, AttentionMaps), AttentionLaunch launc
   static_assert(P::kResident * (sizeof(P) + 1024) <= 228 * 1024);
   const AttentionProblem& p = launch.p;
   const int blocks = lesser(works, P::kResident * context.multiprocessors);
-  if (!P::kOwnsKeys && launch.tiling.fold() == 1) launch.tiling.shorten_first(64);
+  if (!P::kOwnsKeys && launch.tiling.fold() == 1 && !p.mask) launch.tiling.shorten_first(64);
   launch.tiling.close_with(2 * blocks);
-  auto map = [&](const Heads& tensor, int width, bool keys, int box_rows) {
+  auto map = [&](const Heads& tensor, int width, bool keys, int box_rows,
+                 Clips clips = Clips::kLast) {
     const bool paged = keys && p.pages;
     const int items = paged ? p.page_count : keys ? p.k_items : p.q_starts ? 1 : p.batch;
     const int rows = paged ? p.page_size : keys ? p.k_rows : p.q_rows;
     return ragged_tensor_map(
         tensor.data, width, {rows, tensor.row / 2}, box_rows,
-        {{keys ? p.kv_heads : p.heads, tensor.head / 2}, {items, tensor.item / 2}});
+        {{keys ? p.kv_heads : p.heads, tensor.head / 2}, {items, tensor.item / 2}}, clips);
   };
   AttentionMaps maps{};
   maps.box_rows = p.pages ? std::gcd(p.page_size, P::kStep) : P::kStep;
@@ -69,9 +64,15 @@ void start(void (*kernel)(AttentionLaunch, AttentionMaps), AttentionLaunch launc
   describe(maps.own, P::kOwnTensors, P::kOwnsKeys, P::kRows);
   describe(maps.streamed, 2, !P::kOwnsKeys, maps.box_rows);
 
+  if (p.pages && p.left < kMostRows) {
+    launch.tiling.align_blocks(maps.box_rows);
+    for (int t = 0; t < 2; ++t)
+      maps.late[t] = map(t == 0 ? p.k : p.v, p.width(t), true, maps.box_rows, Clips::kFirst);
+  }
+  if (P::kStagesOutput) maps.own[1] = map(p.out, p.value_size, false, 16);
   if (launch.plan) {
     maps.counter = reinterpret_cast<unsigned*>(&launch.plan[p.parts()].splits);
-  } else if (works > blocks && !(variant("EVEN") && has_even_tiles(p))) {
+  } else if (works > blocks) {
     maps.counter = context.zeroed<unsigned>();
   }
   launch_blocks(kernel, blocks, P::kThreads, sizeof(P), context, launch, maps);

@@ -11,9 +11,10 @@
 namespace torchkeel::cuda::sm90 {
 
 struct AttentionMaps {
-  CUtensorMap own[2], streamed[2];
-  int box_rows;       // of the streamed tensors; with pages, no box crosses one
-  unsigned* counter;  // that blocks draw further tiles from, if there are any
+  CUtensorMap own[2], streamed[2];  // in forward, the second of the owned is the output
+  CUtensorMap late[2];  // the streamed tensors again, where a window starts within a page
+  int box_rows;         // of the streamed tensors; with pages, no box crosses one
+  unsigned* counter;    // that blocks draw further tiles from, if there are any
 };
 
 // Finds the sequences of tiles whose numbers only grow. A bisection takes longer than a short tile,
@@ -60,13 +61,12 @@ struct Loaders {
                : is_planned   ? launch.planned_work(index)
                               : launch.tiling.work(launch.p, index, find_part);
       if (index < count && w.rows <= 0) continue;
-      if (kCached && launch.p.pages && w.streams()) {
-        // Boxes lie on a grid, so that none crosses a page. But one can be clipped at only one end.
-        const int start = w.begin - w.begin % maps.box_rows;
-        if (start + maps.box_rows <= w.end) w.begin = start;
-      }
+      // Boxes lie on a grid, so that none crosses a page. But one can be clipped at only one end.
+      if (kCached && w.streams() && w.end - w.begin < maps.box_rows)
+        w.begin = greater(w.begin, first_seen(w));
       if (kMasked && launch.p.mask && w.streams()) trim<P::kOwns>(launch, w, kStep);
-      if (leads) shared.queue.wait_drained(at), shared.queued = w, shared.queue.filled[0].arrive();
+      if (leads && kMasked) shared.queue.wait_drained(at);
+      if (leads) shared.queued = {w}, shared.queue.filled[0].arrive();
       if (index >= count) return;
       at.advance();
       // With a mask, finding a work takes too long to wait until it is needed.
@@ -79,14 +79,14 @@ struct Loaders {
     typename P::OwnPosition at;
     for (RingPosition<1> queue_at;; queue_at.advance(), at.advance()) {
       shared.queue.wait_filled(queue_at);
-      const Work w = read_for_warp(shared.queued);
+      const Work w = shared.read(shared.queued);
       shared.queue.release(queue_at);
       shared.own_ring.wait_drained(at);
       const bool is_folded = kCached && launch.tiling.fold() > 1;
       if (is_folded && w.streams()) gather_queries(w, shared.own_tensor(at, 0));
       Barrier& filled = shared.own_ring.filled[at.stage];
       if (cute::elect_one_sync()) {
-        shared.work[at.stage] = w;
+        shared.work[at.stage] = {w};
         auto chunks = [&](int t) {
           return w.streams() && !is_folded && t < P::kOwnTensors ? chunks_of(t) : 0;
         };
@@ -114,14 +114,14 @@ struct Loaders {
     Position at{uint32_t(tensor), 0};
     for (RingPosition<1> queue_at;; queue_at.advance()) {
       shared.queue.wait_filled(queue_at);
-      const Work w = read_for_warp(shared.queued);
+      const Work w = shared.read(shared.queued);
       if (w.rows == 0) return;
       // The next work is drawn only near this one's end, so that blocks take it as they come free.
       constexpr int kLookAhead = 4;
       typename P::Blocks blocks(launch, w, kStep);
       if (kMasked || blocks.left() <= kLookAhead) shared.queue.release(queue_at);
       const int kv_head = kCached && launch.tiling.fold() > 1 ? w.head : w.head / p.group();
-      const int seen = w.band.first(kCached ? launch.tiling.position(w.row) : w.row);
+      const int seen = kCached ? first_seen(w) : 0;
       Boxes boxes{};
       while (blocks.more()) {
         const int first = blocks->first, head = kOwnsKeys ? blocks->head : kv_head;
@@ -136,7 +136,7 @@ struct Loaders {
         } else {
           shared.ring.wait_drained(at);
         }
-        load_slot(maps.streamed[tensor], at, boxes, head, chunks_of(tensor));
+        load_slot(tensor, at, boxes, head, chunks_of(tensor));
         at.advance(), at.advance();
         blocks.next();
         if (!kMasked && blocks.left() == kLookAhead) shared.queue.release(queue_at);
@@ -145,6 +145,10 @@ struct Loaders {
   }
 
  private:
+  __device__ int first_seen(const Work& w) const {
+    return w.band.first(launch.tiling.position(w.row));
+  }
+
   // Only instances with two sizes are given a call that has two numbers of chunks.
   __device__ int chunks_of(int tensor) const {
     return ceil_div(launch.p.width(kHead != P::kValue ? tensor : 0), 64);
@@ -182,7 +186,7 @@ struct Loaders {
     const int start = lesser(wanted < w.end ? wanted : first, w.end - 1);
     const Slot slot = launch.p.template slot<Family::kPrefill>(w.s, start);
     RaggedBox rows(slot.row, w.end - start, box_rows);
-    if (start < seen) rows.drop_first(seen - start);
+    if (start < seen) rows = RaggedBox::without_first(slot.row, seen - start);
     return {rows, slot.item};
   }
 
@@ -201,8 +205,8 @@ struct Loaders {
     __syncwarp();
   }
 
-  __device__ __forceinline__ void load_slot(const CUtensorMap& map, Position at, Boxes& boxes,
-                                            int head, int chunks) {
+  __device__ __forceinline__ void load_slot(int tensor, Position at, Boxes& boxes, int head,
+                                            int chunks) {
     const int box_rows = kCached ? maps.box_rows : kStep;
     Barrier& filled = shared.ring.filled[at.stage];
     const bool elected = cute::elect_one_sync();
@@ -213,6 +217,7 @@ struct Loaders {
         auto of_box = [&](int x) { return kCached ? __shfl_sync(~0u, x, boxes.next) : x; };
         const int skip = of_box(boxes.rows.skip), end = of_box(boxes.rows.end),
                   item = of_box(boxes.item);
+        const CUtensorMap& map = kCached && skip < 0 ? maps.late[tensor] : maps.streamed[tensor];
         if (elected) {
 #pragma unroll
           for (int c = 0; c < kHead / 64; ++c) {

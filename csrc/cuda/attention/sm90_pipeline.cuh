@@ -4,7 +4,7 @@
 // slots of one ring in turn. sm90_loaders.cuh fills all this.
 #pragma once
 
-#include "cuda/attention/fragments.cuh"
+#include "cuda/attention/staged_bias.cuh"
 #include "cuda/attention/visits.cuh"
 #include "cuda/hopper.cuh"
 
@@ -33,6 +33,43 @@ void with_widths(const AttentionProblem& p, F f) {
   }
 }
 
+// The shared memory of the BiasStages of eight warps.
+template <Form kForm, Owns kOwns, int kStep>
+constexpr int kBiasBytes =
+    kForm == Form::kPairs ? 8 * BiasStage<fp16, kOwns, kStep / 2>::kBytes : 0;
+
+// A warp's way through a tile's blocks. `take` gives the current one's Pairs, and moves on.
+template <class T, class P>
+class Steps {
+  using Stage = BiasStage<T, P::kOwns, P::kStep / 2>;
+  static constexpr bool kHasPairs = P::kForm == Form::kPairs;
+
+ public:
+  using Pairs =
+      std::conditional_t<kHasPairs, StagedPairs<T, P::kOwns, P::kStep / 2, typename P::Blocks>,
+                         NoPairs>;
+
+  // The stages lie at the end of the scratch memory.
+  __device__ __forceinline__ Steps(const AttentionLaunch& launch, P& shared, const Work& w,
+                                   int warp)
+      : blocks(launch, w, P::kStep),
+        stage_{launch.p, w, shared.scratch() + P::kScratchBytes - (warp + 1) * Stage::kBytes,
+               w.row + 16 * warp} {
+    if (kHasPairs && stage_.serves() && blocks.more()) stage_.fetch(*blocks);
+  }
+
+  __device__ __forceinline__ Pairs take(const OwnRows& rows) {
+    Pairs pairs(stage_, rows, *blocks, blocks.is_cut(), blocks);
+    blocks.next();
+    return pairs;
+  }
+
+  typename P::Blocks blocks;
+
+ private:
+  const Stage stage_;
+};
+
 // A Shape has Widths' members, and those that this reads of it.
 template <class Shape>
 struct Pipeline : Shape {
@@ -58,18 +95,23 @@ struct Pipeline : Shape {
                                             : kResident == 2 ? 104
                                             : kGroups == 4   ? 112
                                                              : 232;
+  // As far as this kernel needs it.
+  static constexpr int kWorkBytes = kOwnsKeys               ? offsetof(Work, splits)
+                                    : kForm == Form::kCache ? offsetof(Work, heads)
+                                                            : offsetof(Work, partial);
   using Position = RingPosition<kSlots>;
   using OwnPosition = RingPosition<kOwnStages>;
-  using Blocks = Visits<kOwns, kForm == Form::kPairs>;
+  using Blocks = Visits<kOwns, kForm == Form::kPairs, true>;
 
   char memory[kTileBytes + kScratchBytes];
   // They travel with the queries.
   ColumnStatistics statistics[kOwnsKeys ? kSlots : 1][kOwnsKeys ? kStep / 16 : 1];
   Ring<kSlots, kOwnsKeys> ring;
-  Ring<kOwnStages, kOwnTensors == 1> own_ring;
+  Ring<kOwnStages, Shape::kHoldsQueries || kForm == Form::kCache> own_ring;
   Ring<1> queue;
   // For the loaders, and for the consumers, with the owned rows. `rows` is 0 once work has run out.
-  Work queued, work[kOwnStages];
+  struct alignas(16) Aligned : Work {};
+  Aligned queued, work[kOwnStages];
 
   __device__ char* own_tensor(OwnPosition at, int tensor) {
     return memory + at.stage * kOwnBytes + tensor * kRows * kHead * 2;
@@ -103,7 +145,17 @@ struct Pipeline : Shape {
   // Waits for the next tile's own rows.
   __device__ __forceinline__ Work take_work(OwnPosition at) {
     own_ring.wait_filled(at);
-    return read_for_warp(work[at.stage]);
+    return read(work[at.stage]);
+  }
+
+  // Likewise, but only says whether that tile has rows and blocks.
+  __device__ __forceinline__ bool will_stream(OwnPosition at) {
+    own_ring.wait_filled(at);
+    return __shfl_sync(~0u, work[at.stage].streams(), 0);
+  }
+
+  __device__ __forceinline__ static Work read(const Work& w) {
+    return read_for_warp<Work, kWorkBytes>(w);
   }
 };
 

@@ -13,7 +13,8 @@ namespace torchkeel::cuda::sm90 {
 
 constexpr int kSumRowBytes = 64 * sizeof(float), kSumStageBytes = 16 * kSumRowBytes;
 
-// Adds a warp's 16 by 64 sums to `count` rows from `index` on, through its own `stage`.
+// Adds a warp's 16 by 64 sums to `count` rows from `index` on, with kStaged through its own
+// `stage`.
 template <bool kStaged>
 __device__ __forceinline__ void add_query_sums(const AttentionLaunch& launch, int chunk,
                                                int64_t index, int count, const float (&sums)[32],
@@ -21,10 +22,7 @@ __device__ __forceinline__ void add_query_sums(const AttentionLaunch& launch, in
   const int lane = threadIdx.x % 32, odd = (index + lane / 4) & 1;
   char* const to = reinterpret_cast<char*>(launch.query_sums) +
                    (chunk * launch.p.lse_count() + index) * kSumRowBytes;
-  if constexpr (kStaged) {
-    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-    __syncwarp();
-  }
+  if constexpr (kStaged) await_stage();
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const int row = lane / 4 + i % 2 * 8, e = i / 2 * 8 + i % 2 * 2;
@@ -50,11 +48,6 @@ __device__ __forceinline__ void add_query_sums(const AttentionLaunch& launch, in
         "r"(stage), "r"(lesser(count, 16) * kSumRowBytes)
         : "memory");
   }
-}
-
-// Before a warp ends.
-__device__ __forceinline__ void await_query_sums() {
-  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
 constexpr int kRoundThreads = 256, kRoundRows = 64;

@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(32 * kMergeWarps)
   __shared__ float all_weights[kMergeWarps][kMostSplits];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   float* const weights = all_weights[warp];
-  gpu::await_predecessor();
+  // The plan was finished before the kernel that this follows let it start.
   const int count = plan[p.parts()].first_row;
   for (int row = blockIdx.x * kMergeWarps + warp; row < count; row += gridDim.x * kMergeWarps) {
     const int part = find_share(plan, p.parts(), &Share::first_row, row);
@@ -117,13 +117,19 @@ __global__ void __launch_bounds__(32 * kMergeWarps)
     const int within = row - share.first_row, stride = s.q.length * p.heads;
     const int first = share.first_partial + within;
 
+    gpu::await_predecessor();
     gpu::OnlineSoftmax<float, gpu::ExactMath<float>> softmax;
-    for (int i = lane; i < share.splits; i += 32) {
-      softmax.peak = fmaxf(softmax.peak, partials.softmax[first + i * stride].peak);
+    RowSoftmax<float> own[kMostSplits / 32];
+#pragma unroll
+    for (int i = 0; i < kMostSplits / 32; ++i) {
+      own[i] = partials.softmax[first + lesser(32 * i + lane, share.splits - 1) * stride];
+      softmax.peak = fmaxf(softmax.peak, own[i].peak);
     }
     softmax.peak = warp_most(softmax.peak);
-    for (int i = lane; i < share.splits; i += 32) {
-      softmax.sum += weights[i] = softmax.weight(partials.softmax[first + i * stride], factor);
+#pragma unroll
+    for (int i = 0; i < kMostSplits / 32; ++i) {
+      if (32 * i + lane < share.splits)
+        softmax.sum += weights[32 * i + lane] = softmax.weight(own[i], factor);
     }
     softmax.sum = warp_sum(softmax.sum);
     __syncwarp();
@@ -145,6 +151,7 @@ __global__ void __launch_bounds__(32 * kMergeWarps)
     if (lane == 0) write_softmax(p, factor, p.lse_index(s, position, head), softmax.result());
     __syncwarp();
   }
+  gpu::await_predecessor();
 }
 
 int choose(const AttentionProblem& p, const Workers& workers, int wanted) {

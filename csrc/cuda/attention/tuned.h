@@ -53,8 +53,9 @@ inline bool is_sm90_unequal(const AttentionProblem& p) {
 }
 
 // The copy engine takes no empty tensor, and no stride of 0. Its boxes have a multiple of 8 rows,
-// and must not cross a page.
+// and must not cross a page. For a bias, see staged_bias.cuh.
 inline bool suits_sm90(const AttentionProblem& p, Features needed) {
+  if (p.scores.bias && p.scores.bias_dtype != DType::kFp32 && p.scores.bias.key != 2) return false;
   if (has_pairs(p) && (p.pages || p.widest() > 256)) return false;
   const bool has_sizes = p.widest() > 256
                              ? p.value_size <= kSm90Wide[1]

@@ -9,19 +9,25 @@ namespace torchkeel::cuda {
 template <Owns kOwns>
 using OrderOf = std::conditional_t<kOwns == Owns::kKeys, LatestFirst, Blocks<>>;
 
-// What the mask leaves of the block that lies as far ahead as this lane's number says.
-template <class Order>
+// What the mask leaves of the block that lies as far ahead as this lane's number says. With
+// kInOneSquare, the tile has one head, and meets each block within a square of the mask.
+template <Owns kOwns, bool kInOneSquare>
 __device__ __forceinline__ Cover cover_ahead(const AttentionLaunch& launch, const Work& w,
-                                             const Order& blocks) {
+                                             const OrderOf<kOwns>& blocks) {
   const int lane = threadIdx.x % 32;
   if (lane >= blocks.left()) return Cover::kNone;
   const Block block = blocks.ahead(lane);
+  if constexpr (kInOneSquare) {
+    constexpr bool kKeys = kOwns == Owns::kKeys;
+    return launch.p.mask.cover_around(w.s.index, block.head, kKeys ? block.first : w.row,
+                                      kKeys ? w.row : block.first);
+  }
   return launch.tiling.cover(launch.p, w, 0, w.rows - 1,
                              block.part(0, lesser(block.size, w.end - block.first)));
 }
 
 // Each warp that has one must follow it as a whole. It looks at the mask for 32 blocks at a time.
-template <Owns kOwns, bool kMasked>
+template <Owns kOwns, bool kMasked, bool kInOneSquare = false>
 class Visits : public OrderOf<kOwns> {
   using Order = OrderOf<kOwns>;
 
@@ -48,7 +54,7 @@ class Visits : public OrderOf<kOwns> {
   __device__ __forceinline__ void seek() {
     while (kMasked && launch_.p.mask && this->more() && (seen_ & 1) == 0) {
       if (known_ == 0) {
-        const Cover cover = cover_ahead<Order>(launch_, w_, *this);
+        const Cover cover = cover_ahead<kOwns, kInOneSquare>(launch_, w_, *this);
         seen_ = __ballot_sync(~0u, cover != Cover::kNone);
         cut_ = __ballot_sync(~0u, cover == Cover::kSome), known_ = 32;
       }
@@ -64,14 +70,14 @@ class Visits : public OrderOf<kOwns> {
 };
 
 // Narrows the streamed rows to those from the first block that the mask leaves to the last, which
-// spares each Visits that search. Called by a whole warp.
+// spares each Visits that search. Called by a whole warp, for tiles that are kInOneSquare.
 template <Owns kOwns>
 __device__ __forceinline__ void trim(const AttentionLaunch& launch, Work& w, int size) {
   Work searched = w;
   if (launch.p.mask.entries.head == 0) searched.heads.end = w.heads.begin + 1;
   int begin = w.end, end = 0;
   for (OrderOf<kOwns> blocks(searched, size); blocks.more(); blocks.skip(32)) {
-    if (cover_ahead(launch, w, blocks) == Cover::kNone) continue;
+    if (cover_ahead<kOwns, true>(launch, w, blocks) == Cover::kNone) continue;
     const int first = blocks.ahead(threadIdx.x % 32).first;
     begin = lesser(begin, first), end = greater(end, first + size);
   }

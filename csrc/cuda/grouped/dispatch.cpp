@@ -9,6 +9,8 @@ template <class T>
 void grouped_sm80(const GroupedProblem&, const Context&);
 template <class T>
 void grouped_sm90(const GroupedProblem&, const Context&);
+template <class W>
+void grouped_scaled_sm80(const ScaledProblem&, const Context&);
 
 namespace {
 
@@ -37,6 +39,35 @@ bool tuned(const GroupedProblem& p, const Context& context) {
   return false;
 }
 
+// Rows are aligned to 16 bytes, and no scale changes within a slice of the depth.
+bool suits_scaled(const ScaledProblem& p) {
+  auto is_aligned = [](const GroupedProblem::Operand& o, int size) {
+    return (reinterpret_cast<uintptr_t>(o.data) | (o.group | (o.row == 1 ? o.col : o.row)) * size) %
+                   16 ==
+               0 &&
+           (o.row == 1) != (o.col == 1);
+  };
+  auto is_steady = [](Encoding::Axis depth) {
+    return depth.stride == 0 || depth.shift >= kScaleBlockShift;
+  };
+  const bool has_types =
+      p.of_a.bytes == ByteType::kNone
+          ? size_of(p.dtype) == 2 && p.of_a.dtype == p.dtype
+          : p.of_a.bytes == p.of_b.bytes && p.dtype == DType::kBf16 && is_steady(p.of_a.cols);
+  return has_types && is_steady(p.of_b.rows) && p.k < 1 << 30 && p.n % 2 == 0 && p.c.row % 2 == 0 &&
+         p.a.col == 1 && is_aligned(p.a, p.of_a.element_size()) && is_aligned(p.b, 1);
+}
+
+bool tuned(const ScaledProblem& p, const Context& context) {
+  if constexpr (keel::receipt::has("grouped_scaled_sm80")) {
+    if (context.path < Path::kSm80 || !suits_scaled(p)) return false;
+    with_byte_type(p.of_b.bytes,
+                   [&](auto stored) { grouped_scaled_sm80<decltype(stored)>(p, context); });
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void grouped_gemm(const GroupedProblem& p, const Context& context) {
@@ -44,7 +75,7 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
 }
 
 void grouped_gemm(const ScaledProblem& p, const Context& context) {
-  gpu::dispatch_scaled(p, context);
+  gpu::dispatch_scaled(p, context, tuned(p, context));
 }
 
 }  // namespace torchkeel::cuda

@@ -33,12 +33,14 @@ void dispatch_grouped(const GroupedProblem& p, const Context& context, Tuned&& t
   });
 }
 
-inline void dispatch_scaled(const ScaledProblem& p, const Context& context) {
+// With `is_launched`, the backend has already started a tuned kernel.
+inline void dispatch_scaled(const ScaledProblem& p, const Context& context,
+                            bool is_launched = false) {
   with_dtype(p.dtype, [&](auto type) {
     using T = decltype(type);
     using keel::receipt::has;
     if constexpr (has("grouped_scaled_gpu", kTypeName<T>) && has("grouped_gpu", kTypeName<T>)) {
-      grouped_scaled<T>(p, context);
+      if (!is_launched) grouped_scaled<T>(p, context);
       mark_bad_offsets<T>(p, context);
     }
   });

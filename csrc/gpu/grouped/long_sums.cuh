@@ -47,6 +47,13 @@ class RunTotals {
     }
   }
 
+  // Multiplies total i by `factor(i)`.
+  template <class Factor>
+  __device__ __forceinline__ void scale(Factor factor) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) totals_[i / 4 + zero()].at[i % 4] *= factor(i);
+  }
+
  private:
   __device__ __forceinline__ Pack<Real, 4> read(int i, bool is_first) const {
     return is_first ? Pack<Real, 4>{} : totals_[i / 4 + zero()];

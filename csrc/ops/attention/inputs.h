@@ -28,8 +28,9 @@ class Inputs {
   // On a GPU the tuned kernels need 16-byte alignment, which is worth a copy.
   Heads heads(const Tensor& tensor) {
     const Heads found = as_heads(tensor, input_data(tensor));
-    const bool realigns = !tensor.is_cpu() && tensor.element_size() == 2 &&
-                          tensor.size(tensor.dim() - 1) % 8 == 0 && !found.is_aligned();
+    const bool realigns = !tensor.is_cpu() && tensor.element_size() <= 4 &&
+                          tensor.size(tensor.dim() - 1) * tensor.element_size() % 16 == 0 &&
+                          !found.is_aligned();
     return realigns || !has_adjacent_elements(tensor) ? copied(tensor) : found;
   }
 

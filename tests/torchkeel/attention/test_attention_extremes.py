@@ -45,7 +45,7 @@ def test_splits_of_unequal_length_merge_however_large(device, dtype, splits, lev
 
 @pytest.mark.emulated
 @two_dtypes
-@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("size", [64, 128, 256, pytest.param(512, marks=pytest.mark.large)])
 @pytest.mark.parametrize("queries", [2, 140])
 @pytest.mark.parametrize(
     "options",

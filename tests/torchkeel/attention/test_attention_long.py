@@ -14,13 +14,13 @@ from torchkeel.flash_attn import flash_attn_with_kvcache
 SKEWED = [2900, 1, 130, 0, 700, 5000, 64, 1500]
 CAUSAL = {"causal": True}
 TRAINING = {
-    "full": {"queries": [333] * 2, "keys": [530] * 2},
-    "causal": {"queries": [901], "keys": [901], "options": CAUSAL},
-    "window": {"queries": [700], "keys": [900], "options": {"window_size": (450, 30)}},
-    "softcap": {"queries": [70], "keys": [500], "options": {"softcap": 3.0}},
+    "full": {"queries": [333] * 2, "keys": [730] * 2},
+    "causal": {"queries": [1501], "keys": [1501], "options": CAUSAL},
+    "window": {"queries": [700], "keys": [900], "options": {"window_size": (750, 30)}},
+    "softcap": {"queries": [70], "keys": [800], "options": {"softcap": 3.0}},
     "packed": {
         "queries": [701, 0, 5, 130],
-        "keys": [801, 77, 0, 1100],
+        "keys": [801, 77, 0, 2100],
         "spare": (3, 2),
         "options": CAUSAL,
     },
@@ -36,12 +36,12 @@ def test_gradients_over_many_keys(real_gpu, dtype, size, case):
 
 @pytest.mark.parametrize("size", [64, 128])
 def test_tiles_of_keys_share_out_many_heads(real_gpu, size):
-    Call([5000], [400], 12, 1, size).check(real_gpu, torch.bfloat16)
+    Call([5000], [720], 12, 1, size).check(real_gpu, torch.bfloat16)
 
 
 @pytest.mark.parametrize("size", [64, 128])
 def test_keys_past_the_end_add_nothing_to_a_query_whose_scores_are_low(real_gpu, size):
-    call = Call([70], [450], size=size)
+    call = Call([70], [750], size=size)
     q, k, v = call.inputs(real_gpu, torch.bfloat16)
     q[..., 0], k[..., 0] = -64, 32
     call.check(real_gpu, torch.bfloat16, (q, k, v))
@@ -49,9 +49,9 @@ def test_keys_past_the_end_add_nothing_to_a_query_whose_scores_are_low(real_gpu,
 
 @pytest.mark.parametrize("size", [64, 128])
 def test_a_nan_stays_in_its_long_sequence(real_gpu, size):
-    call = Call([30] * 3, [500] * 3, size=size, spare=(0, 0))
+    call = Call([30] * 3, [800] * 3, size=size, spare=(0, 0))
     q, k, v = call.inputs(real_gpu, torch.bfloat16)
-    k[500:1000, :, 0] = v[500:1000] = torch.nan
+    k[800:1600, :, 0] = v[800:1600] = torch.nan
     for tensor in with_gradients(call.ours, (q, k, v))[2:]:
         assert [bool(part.isnan().any()) for part in tensor.chunk(3)] == [False, True, False]
 
@@ -175,3 +175,11 @@ def test_a_cuda_graph_plans_for_the_lengths_of_each_replay(real_gpu, heads):
         lambda: [flash_attn_with_kvcache(q, k, v, cache_seqlens=ends)],
         lambda: ends.random_(5000),
     )
+
+
+def test_a_window_that_starts_within_a_page_reads_nothing_before_the_cache(real_gpu):
+    """Each cache is large enough for an allocation of its own, before which nothing is mapped."""
+    for _ in range(3):
+        torch.cuda.empty_cache()
+        step = Step([200], [20000], (8, 8), 128, None, False, 16, options={"window_size": (301, 0)})
+        step.check(real_gpu, torch.bfloat16)

@@ -173,3 +173,12 @@ def test_experts(any_device, dtype):
         torch.testing.assert_close(*grads, rtol=0, atol=0)
     with pytest.raises(RuntimeError, match="so down_scale must be given"):
         torchkeel.experts(**given | {"down_scale": None}, **rest)
+
+
+@pytest.mark.parametrize("stored", BYTES, ids=str)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, None], ids=str)
+@pytest.mark.parametrize("form", ["one", "groups", "columns", "blocks"])
+@pytest.mark.parametrize("along_k", [True, False])
+def test_aligned_rows_over_many_tiles(real_gpu, stored, dtype, form, along_k):
+    product = Product([70, 0, 1, 17, 130], 592, 272, stored, form, along_k)
+    product.check(product.arguments(real_gpu, dtype or stored))

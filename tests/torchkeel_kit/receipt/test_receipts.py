@@ -47,7 +47,9 @@ def test_list(capsys):
 def test_show_says_what_is_selected_and_how_many_units(capsys):
     status, lines = keel(capsys, "show", "pytorch")
     assert status == 0
-    assert {"extends full", "left out attention_prefill", "head-sizes 64, 128, 256"} <= set(lines)
+    assert {"extends full", "left out attention_prefill", "head-sizes 64, 128, 256, 576"} <= set(
+        lines
+    )
     assert {f"cuda units {len(units('pytorch', 'cuda'))}", "6 attention_forward_sm90"} <= set(lines)
 
 
@@ -55,11 +57,13 @@ def test_show_says_what_is_selected_and_how_many_units(capsys):
     ("receipt", "left_out"),
     [
         ("pytorch", ("attention_prefill",)),
-        ("inference", ("attention_backward", "attention_statistics")),
+        ("inference", ("_backward_", "attention_statistics", "attention_bias_sm80")),
     ],
 )
 def test_a_receipt_leaves_out_one_family_and_no_more(receipt, left_out):
-    assert names(receipt) == {name for name in names("full") if not name.startswith(left_out)}
+    assert names(receipt) == {
+        name for name in names("full") if not any(part in name for part in left_out)
+    }
     assert names(receipt) < names("full")
 
 
@@ -78,7 +82,9 @@ def test_a_distributor_extends_a_receipt(own):
     assert {unit.flags for unit in cuda} == {("-gencode=arch=compute_86,code=sm_86",)}
     assert {unit.name for unit in cuda if unit.kernel.needs} == {
         "grouped_sm80.fp16",
-        *(f"attention_{family}_sm80.fp16.128" for family in ("forward", "prefill", "decode")),
+        "grouped_scaled_sm80",
+        "attention_decode_bytes_sm80.128",
+        *(f"attention_{kind}_sm80.fp16.128" for kind in ("forward", "prefill", "decode", "masks")),
     }
     assert "grouped_gpu.fp64" in {unit.name for unit in cuda}  # what the rest falls back to
 
@@ -155,6 +161,16 @@ backend = {backend}
 header = "softmax.h"
 instantiate = ""
 """
+OF_FAMILIES = KERNEL.format(name="k", backend='"cpu"').replace('"softmax"', "{}")
+
+
+@pytest.mark.parametrize(("chosen", "count"), [('"a"', 0), ('"b"', 0), ('"a", "b"', 1)])
+def test_a_kernel_of_several_families_needs_them_all(own, chosen, count):
+    top = 'families = ["a", "b"]' + OF_FAMILIES.format('["a", "b"]')
+    assert (
+        len(units(own(f"families = [{chosen}]"), "cpu", catalogue.load(own(top, "kernels"))))
+        == count
+    )
 
 
 def test_a_catalogue_gathers_its_files_and_a_kernel_may_serve_two_backends(own):
@@ -184,6 +200,8 @@ def test_a_catalogue_gathers_its_files_and_a_kernel_may_serve_two_backends(own):
         (KERNEL.format(name="other", backend='"cdua"'), "part.toml:4: .* Did you mean 'cuda'"),
         (KERNEL.format(name="k", backend='"cpu"') + 'needs = "avx"', "part.toml:7: .* mean 'avx2'"),
         ('[kernels.k]\nfamily = "softmax"', "kernels.k.backend: missing"),
+        (OF_FAMILIES.format("[]"), "part.toml:3: kernels.k.family: empty"),
+        (OF_FAMILIES.format('["softmax", "sofmax"]'), "part.toml:3: .* Did you mean 'softmax'"),
         (KERNEL.format(name="other", backend="[]"), "part.toml:4: kernels.other.backend: empty"),
     ],
 )
