@@ -39,6 +39,14 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   return pair;
 }
 
+// The reverse, for the low number or the high.
+template <class T>
+__device__ __forceinline__ float half_of(uint32_t pair, bool high) {
+  if constexpr (std::is_same_v<T, bf16>)
+    return __uint_as_float(high ? pair & 0xffff0000 : pair << 16);
+  return gpu::widen(fp16{uint16_t(high ? pair >> 16 : pair)});
+}
+
 // Starts a copy of 16 bytes, of which the first `bytes` are read and the rest are zeros.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),

@@ -173,8 +173,8 @@ struct BackwardRows : OwnRows {
 #pragma unroll
     for (int e = 0; e < kCount && kScores; ++e) grads[e] -= known(step, e).delta;
     // A bias is added after the changes, so its gradient has none of their derivatives.
-    change<MathOf<T>, kOwns, kScores && kPass != Pass::kBias>(scoring, w, step.block, x, grads);
-    pairs.add_bias(x);
+    change<MathOf<T>, kOwns, kScores && kPass != Pass::kBias>(scoring, w, step.block, pairs, x,
+                                                              grads);
     if (has_peaks) {
 #pragma unroll
       for (int e = 0; e < kCount; ++e) x[e] -= peak(launch, w, step.block, e);

@@ -18,24 +18,60 @@ struct ForwardRows : OwnRows {
   __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w,
                                         const Block& block, const Pairs& pairs,
                                         float (&x)[kCount]) {
-    const Scoring<float>& scoring = launch.scoring;
-    change<MathOf<T>, Owns::kQueries>(scoring, w, block, x);
-    pairs.add_bias(x), pairs.hide(x, -kInfinity<float>);
+    set_limits(launch);
+    score(launch, w, block, pairs, x);
+    exponentiate<0, kCount>(launch, x);
+    if (launch.scoring.has(feature::kDropout)) drop(launch, w, block, x);
+  }
+
+  // These four are its steps, for a kernel that has other work to put between them. The first needs
+  // no products.
+  //
+  // Most steps raise no peak, and are spared the correction, because a weight may pass 1. It may
+  // not pass the thread's sum so far: one that dominates its row must be exactly 1, or its rounding
+  // shows. Nor 256, for fp16's range.
+  __device__ __forceinline__ void set_limits(const AttentionLaunch& launch) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float share = __saturatef(FastMath::log2(softmax[r].sum) / AttentionLaunch::kMostSlack);
+      limit_[r] = __fmaf_rd(share, launch.most_slack, softmax[r].peak);
+      alarm_[r] =
+          limit_[r] >= 0 && offset_[r] != -kInfinity<float> ? __float_as_int(limit_[r]) : INT_MIN;
+      asm volatile("" : "+r"(alarm_[r]));
+    }
+  }
+
+  template <int kCount, class Pairs>
+  __device__ __forceinline__ void score(const AttentionLaunch& launch, const Work& w,
+                                        const Block& block, const Pairs& pairs,
+                                        float (&x)[kCount]) {
+    change<MathOf<T>, Owns::kQueries>(launch.scoring, w, block, pairs, x);
+    pairs.hide(x, -kInfinity<float>);
     mask(w, block, x, -kInfinity<float>);
-    follow_peaks(scoring, x);
+    raised_ = sizeof(T) == 4 || may_pass_limits(x);
+    if (raised_) follow_peaks(launch.scoring, x);
+  }
+
+  template <int kBegin, int kEnd, int kCount>
+  __device__ __forceinline__ void exponentiate(const AttentionLaunch& launch, float (&x)[kCount]) {
     const float base[2] = {offset_[0] == -kInfinity<float> ? 0 : offset_[0],
                            offset_[1] == -kInfinity<float> ? 0 : offset_[1]};
     // float32 sums a step apart, since the error of a running sum grows with its terms.
     float step[2] = {};
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) {
-      x[e] = FastMath::exp2(x[e] * scoring.factor - base[row_of(e)]);
+    for (int e = kBegin; e < kEnd; ++e) {
+      x[e] = FastMath::exp2(x[e] * launch.scoring.factor - base[row_of(e)]);
       (sizeof(T) == 4 ? step[row_of(e)] : softmax[row_of(e)].sum) += x[e];
     }
     if (sizeof(T) == 4) softmax[0].sum += step[0], softmax[1].sum += step[1];
-    if (!scoring.has(feature::kDropout)) return;
-    for_each_draw<Owns::kQueries, kCount>(
-        scoring, w, block, [&](int e, bool keeps) TK_INLINE_LAMBDA { x[e] = keeps ? x[e] : 0; });
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void drop(const AttentionLaunch& launch, const Work& w,
+                                       const Block& block, float (&x)[kCount]) const {
+    for_each_draw<Owns::kQueries, kCount>(launch.scoring, w, block,
+                                          [&](int e, bool keeps)
+                                              TK_INLINE_LAMBDA { x[e] = keeps ? x[e] : 0; });
   }
 
   template <int kCount>
@@ -109,32 +145,31 @@ struct ForwardRows : OwnRows {
   }
 
  private:
-  // Most steps raise no peak, and are spared the correction, because a weight may pass 1. It may
-  // not pass the thread's sum so far: one that dominates its row must be exactly 1, or its rounding
-  // shows. Nor 256, for fp16's range. Each row decides for itself, so that its bits don't depend
-  // on the rest of its warp. A large peak is subtracted from the scores here, as in float32 all
-  // are.
+  // In any of the warp's rows. Numbers from 0 on are in the order of their bits, and Hopper finds
+  // the largest of three integers at once.
+  template <int kCount>
+  __device__ __forceinline__ bool may_pass_limits(const float (&x)[kCount]) const {
+    int most[4];
+#pragma unroll
+    for (int e = 0; e < kCount; e += 2) {
+      const int first = __float_as_int(x[e]), second = __float_as_int(x[e + 1]);
+      most[e / 2 % 4] = e < 8 ? max(first, second) : __vimax3_s32(most[e / 2 % 4], first, second);
+    }
+    return __any_sync(~0u,
+                      (max(most[0], most[2]) >= alarm_[0]) | (max(most[1], most[3]) >= alarm_[1]));
+  }
+
+  // Each row decides for itself, so that its bits don't depend on the rest of its warp. A large
+  // peak is subtracted from the scores here, as in float32 all are.
   template <int kCount>
   __device__ __forceinline__ void follow_peaks(const Scoring<float>& scoring, float (&x)[kCount]) {
-    constexpr float kMostSlack = 8;
-    float peaks[4] = {x[0], x[1], x[2], x[3]}, highest[2];
-    float slack[2];
-    bool may_outgrow = false;
+    float peaks[4] = {x[0], x[1], x[2], x[3]}, large[2];
 #pragma unroll
     for (int e = 4; e < kCount; ++e) peaks[e % 4] = fmaxf(peaks[e % 4], x[e]);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      slack[r] = kMostSlack * __saturatef(FastMath::log2(softmax[r].sum) / kMostSlack);
-      highest[r] = fmaxf(peaks[2 * r], peaks[2 * r + 1]);
-      may_outgrow |= highest[r] * scoring.factor >= offset_[r] + slack[r];
-    }
-    raised_ = __any_sync(~0u, may_outgrow);
-    if (!raised_) return;
-    float large[2];
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const bool outgrows = (highest[r] - softmax[r].peak) * scoring.factor > slack[r];
-      float peak = outgrows ? highest[r] : -kInfinity<float>;
+      const float highest = fmaxf(peaks[2 * r], peaks[2 * r + 1]);
+      float peak = highest > limit_[r] ? highest : -kInfinity<float>;
       peak = fmaxf(peak, gpu::exchange(peak, 1));
       peak = fmaxf(peak, gpu::exchange(peak, 2));
       correction_[r] = softmax[r].raise(peak, scoring.factor);
@@ -149,9 +184,11 @@ struct ForwardRows : OwnRows {
   }
 
   // A peak times the factor, for the multiply-add that makes weights. It is -inf where the row has
-  // no peak or a large one, so that each of its steps looks closer.
+  // no peak or a large one.
   float offset_[2] = {-kInfinity<float>, -kInfinity<float>};
-  bool raised_;  // in any of the warp's rows, by the last step
+  float limit_[2];  // past which a score raises the peak
+  int alarm_[2];    // the bits from which a score needs a closer look
+  bool raised_;     // in any of the warp's rows, by the last step
   float correction_[2];
 };
 

@@ -117,15 +117,18 @@ struct OwnRows {
     }
   }
 
-  // Applies each of Scorer's changes to a block's scores. With kDerives, it also multiplies
-  // `gradients` by their derivatives.
-  template <class Math, Owns kOwns, bool kDerives = false, int kCount>
+  // Applies each of Scorer's changes to a block's scores, and adds the bias. With kDerives, it also
+  // multiplies `gradients` by their derivatives.
+  template <class Math, Owns kOwns, bool kDerives = false, int kCount, class Pairs>
   __device__ __forceinline__ void change(const Scoring<float>& scoring, const Work& w,
-                                         const Block& block, float (&x)[kCount],
+                                         const Block& block, const Pairs& pairs, float (&x)[kCount],
                                          float* gradients = nullptr) const {
     constexpr bool kKeys = kOwns == Owns::kKeys;
     using Pair = typename Scorer<Math>::Pair;
-    Scorer<Math>::for_each_change(scoring, [&](auto change) TK_INLINE_LAMBDA {
+    // Where a bias is all that follows it, the gain needs no step of its own.
+    const bool fuses = Pairs::kHasBias &&
+                       (scoring.changes & ~feature::kDropout) == (feature::kGain | feature::kBias);
+    auto apply = [&](auto change) TK_INLINE_LAMBDA {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         const auto scorer = gpu::scorer_of<Math>(scoring, w.s, kKeys ? block.head : head[r]);
@@ -138,7 +141,9 @@ struct OwnRows {
                         kDerives ? gradients[e] : unused);
         }
       }
-    });
+    };
+    if (!fuses) Scorer<Math>::for_each_change(scoring, apply);
+    pairs.add_bias(x, fuses ? scoring.gain : 1);
   }
 
   // Calls `f(element, whether dropout keeps it)` for each of the thread's scores in a block. Each

@@ -14,6 +14,8 @@ struct AttentionLaunch {
   Scoring<float> scoring;
   Tiling tiling;
   // forward
+  static constexpr float kMostSlack = 8;           // in base 2; see ForwardRows
+  float most_slack = kMostSlack / scoring.factor;  // the same as a score
   Partials<float> partials{};
   Share* plan = nullptr;
   // backward

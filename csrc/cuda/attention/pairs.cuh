@@ -1,5 +1,5 @@
 // A mask and a bias, for scores in the registers of the tensor cores. Each struct here has
-// `add_bias` and `hide`, for one block.
+// `hide`, and `add_bias`, which first multiplies the scores by a gain. Both are for one block.
 #pragma once
 
 #include "cuda/attention/fragments.cuh"
@@ -7,25 +7,29 @@
 namespace torchkeel::cuda {
 
 struct NoPairs {
+  static constexpr bool kHasBias = false;
+
   template <class... Unused>
   __device__ __forceinline__ explicit NoPairs(const Unused&...) {}
-  __device__ __forceinline__ void add_bias(float*) const {}
+  __device__ __forceinline__ void add_bias(float*, float) const {}
   __device__ __forceinline__ void hide(float*, float) const {}
 };
 
 // Reads each pair where it lies, whatever its type. For decoding, which has few.
 template <int kCount>
 struct LoosePairs {
+  static constexpr bool kHasBias = true;
+
   const AttentionProblem& p;
   const OwnRows& rows;
   const Work& w;
   int first;
 
-  __device__ __forceinline__ void add_bias(float* x) const {
+  __device__ __forceinline__ void add_bias(float* x, float gain) const {
     if (!p.scores.bias) return;
     for_each([&](int e, int head, int query, int key) TK_INLINE_LAMBDA {
-      x[e] += gpu::load_as<float>(p.scores.bias_dtype,
-                                  p.scores.bias.at(w.s.index, head, query, key), 0);
+      x[e] = x[e] * gain + gpu::load_as<float>(p.scores.bias_dtype,
+                                               p.scores.bias.at(w.s.index, head, query, key), 0);
     });
   }
 
@@ -120,7 +124,7 @@ struct DirectBias {
   const Block block;
 
   template <class Element>
-  __device__ __forceinline__ void add(float* x) const {
+  __device__ __forceinline__ void add(float* x, float gain) const {
     const Pairs& bias = p.scores.bias;
     const char* lines[2];
 #pragma unroll
@@ -139,7 +143,7 @@ struct DirectBias {
           const auto* from = reinterpret_cast<const gpu::Pack<Element, 2>*>(
               lines[row_of(e)] + 2 * (block.first + first_col()));
           const gpu::Pack<Element, 2> pair = from[col_of(e) / 2];
-          x[e] += gpu::widen(pair.at[0]), x[e + 1] += gpu::widen(pair.at[1]);
+          for (int i = 0; i < 2; ++i) x[e + i] = fmaf(x[e + i], gain, gpu::widen(pair.at[i]));
         }
         return;
       }
@@ -148,25 +152,27 @@ struct DirectBias {
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       const int other = lesser(first + col_of(e), w.end - 1);
-      x[e] +=
-          gpu::widen(*reinterpret_cast<const Element*>(lines[row_of(e)] + int64_t{other} * stride));
+      const char* const from = lines[row_of(e)] + int64_t{other} * stride;
+      x[e] = fmaf(x[e], gain, gpu::widen(*reinterpret_cast<const Element*>(from)));
     }
   }
 };
 
 template <class T, Owns kOwns, int kCount>
 struct BlockPairs : MaskBits<kOwns, kCount> {
+  static constexpr bool kHasBias = true;
+
   DirectBias<kOwns, kCount> direct;
 
   __device__ __forceinline__ BlockPairs(const AttentionProblem& p, const OwnRows& rows,
                                         const Work& w, const Block& block, bool is_cut)
       : MaskBits<kOwns, kCount>(p, rows, w, block, is_cut), direct{p, rows, w, block} {}
 
-  __device__ __forceinline__ void add_bias(float* x) const {
+  __device__ __forceinline__ void add_bias(float* x, float gain) const {
     const ScoreOptions& given = direct.p.scores;
     if (!given.bias) return;
-    sizeof(T) == 4 || given.bias_dtype == DType::kFp32 ? direct.template add<float>(x)
-                                                       : direct.template add<T>(x);
+    sizeof(T) == 4 || given.bias_dtype == DType::kFp32 ? direct.template add<float>(x, gain)
+                                                       : direct.template add<T>(x, gain);
   }
 };
 

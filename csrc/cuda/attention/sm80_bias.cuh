@@ -20,9 +20,9 @@ template <class T>
 struct TurnPairs : BlockPairs<T, Owns::kKeys, kSide / 2> {
   const Stage<T>& stage;
 
-  __device__ __forceinline__ void add_bias(float* x) const {
-    stage.serves() ? stage.add(this->direct.block, x)
-                   : BlockPairs<T, Owns::kKeys, kSide / 2>::add_bias(x);
+  __device__ __forceinline__ void add_bias(float* x, float gain) const {
+    stage.serves() ? stage.add(this->direct.block, x, gain)
+                   : BlockPairs<T, Owns::kKeys, kSide / 2>::add_bias(x, gain);
   }
 };
 
@@ -56,16 +56,15 @@ __global__ void __launch_bounds__(kThreads, 3)
     for (int col = 0; col < p.widest(); col += kWidth) {
       __syncthreads();
 #pragma unroll 1
-      for (int r = threadIdx.x / 8; r < kSide; r += kThreads / 8) {
-#pragma unroll
-        for (int t = 0; t < 2; ++t) {
-          const int bytes = col * sizeof(T), width = p.width(t) - col;
-          (keys + t).load_row(r, side_row(launch, w, true, t, w.row + r, w.head) + bytes,
-                              r < w.rows, width);
-          (queries + t)
-              .load_row(r, side_row(launch, w, false, t, block.first + r, block.head) + bytes,
-                        r < given.size, width);
-        }
+      for (int t = 0; t < 2; ++t) {
+        auto load = [&](auto tile, bool of_keys, Range rows, int head) TK_INLINE_LAMBDA {
+          Heads chunk = side_of(launch, of_keys, t);
+          chunk.data += col * sizeof(T);
+          tile.template load_rows<kThreads>(chunk, of_keys ? w.s.k : w.s.q, rows, head,
+                                            p.width(t) - col);
+        };
+        load(keys + t, true, {w.row, w.row + w.rows}, w.head);
+        load(queries + t, false, {block.first, block.first + given.size}, block.head);
       }
       commit_copies();
       load_statistics(shared.turn.statistics, launch, w, block, kSide);

@@ -13,7 +13,7 @@
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <class Sizes, Form kForm_, Pass kPass_>
+template <class Sizes, Form kForm_, Pass kPass_, int kVariant = 0>
 struct BackwardShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Pass kPass = kPass_;
@@ -26,10 +26,10 @@ struct BackwardShape : Sizes {
   static constexpr bool kHasLongSteps =
       kIsPlain && (Sizes::kHead == 64 || (Sizes::kHead == 128 && kPass == Pass::kQueries));
   static constexpr int kStep = Sizes::kHead == 256 ? 32 : kHasLongSteps ? 128 : 64;
-  static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // These two are as measured. At head size 64 the products are too short to hide the rest.
   static constexpr bool kTurns = kAll || Sizes::kHead == 128,
-                        kStagesSums = kAll && Sizes::kHead == 128;
+                        kStagesSums = kAll && (Sizes::kHead == 128) != kVariant;
+  static constexpr int kOwnStages = Sizes::kHead == 64 && !kStagesSums ? 2 : 1;
   // The gradients of two steps' scores, and a stage for each warp's share of q's.
   static constexpr int kStepBytes = 128 * kStep * 2;
   static constexpr int kScratchBytes = (kAll ? 2 * kStepBytes : 0) +
@@ -38,7 +38,11 @@ struct BackwardShape : Sizes {
 };
 
 // A step's gradient of q has two squares of 64, side by side or one above the other. Each warpgroup
-// finds one. It uses the barriers 3 to 6.
+// finds one, a step late. Then the other has long shared its scores, and the square can be added to
+// its sums while the step's own products run.
+//
+// Turns order all this. A warpgroup passes its turn only once its square is finished, so the other
+// may then overwrite those scores.
 template <class T, class P>
 class QueryGradient {
   static constexpr int kChunkBytes = P::kRows * kChunkBytesPerRow;
@@ -48,44 +52,46 @@ class QueryGradient {
   __device__ QueryGradient(P& shared, int warp) : shared_(shared), warp_(warp) {}
 
   __device__ __forceinline__ void share(const uint32_t (&score_grads)[P::kStep / 4]) {
-    turn_ ^= 1;
-    const uint32_t rows = shared_address(step()) + 16 * warp_ * kChunkBytesPerRow;
+    const uint32_t rows = shared_address(scores(parity_ ^ 1)) + 16 * warp_ * kChunkBytesPerRow;
 #pragma unroll
     for (int i = 0; i < P::kStep / 16; ++i)
       stage_square(rows + i / 4 * kChunkBytes, i % 4, score_grads + 4 * i);
     cute::tma_store_fence();
-    signal_group(3 + 2 * turn_ + group());
   }
 
-  // A warpgroup gets past here only once the other has finished the step before. So the scores of
-  // that step may then be overwritten.
+  // These two are for the step that `follow` was last told of. With none, nothing is added.
   __device__ __forceinline__ void issue(WarpgroupSums<T, 64>& sums,
                                         typename P::OwnPosition own_at) const {
     using Operand = SharedOperand<false, P::kRows>;
-    await_group(4 + 2 * turn_ - group());
     begin_batch();
     sums.template multiply<P::kRows>(
-        Operand(step() + (kSideBySide ? 0 : group()) * kChunkBytes),
+        Operand(scores(parity_) + (kSideBySide ? 0 : group()) * kChunkBytes),
         Operand(shared_.own_tensor(own_at, 0) + (kSideBySide ? group() : 0) * kChunkBytes), false);
     end_batch();
   }
 
-  __device__ __forceinline__ void add(const AttentionLaunch& launch, const Work& w,
-                                      const Block& block, const WarpgroupSums<T, 64>& sums) const {
-    const int first = block.first + 16 * (kSideBySide ? warp_ % 4 : warp_);
+  __device__ __forceinline__ void add(const AttentionLaunch& launch, WarpgroupSums<T, 64>& sums) {
+    sums.fence();
     add_query_sums<P::kStagesSums>(
-        launch, kSideBySide ? group() : 0, launch.p.lse_index(w.s, first, block.head),
-        w.end - first, sums.at,
+        launch, kSideBySide ? group() : 0, index_, count_, sums.at,
         shared_address(shared_.scratch()) + 2 * P::kStepBytes + warp_ * kSumStageBytes);
+    count_ = 0;
+  }
+
+  __device__ __forceinline__ void follow(const AttentionProblem& p, const Work& w,
+                                         const Block& block) {
+    const int first = block.first + 16 * (kSideBySide ? warp_ % 4 : warp_);
+    index_ = p.lse_index(w.s, first, block.head), count_ = w.end - first, parity_ ^= 1;
   }
 
  private:
   __device__ int group() const { return warp_ / 4; }
-  __device__ char* step() const { return shared_.scratch() + turn_ * P::kStepBytes; }
+  __device__ char* scores(int parity) const { return shared_.scratch() + parity * P::kStepBytes; }
 
   P& shared_;
   const int warp_;
-  int turn_ = 0;
+  int parity_ = 0, count_ = 0;
+  uint32_t index_ = 0;  // the sums of more rows would not fit in memory
 };
 
 struct NoTurns {
@@ -145,23 +151,29 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
       if constexpr (Rows::kScores) pack<T>(score_grads, grads.at), fence(score_grads), sums.fence();
       if constexpr (P::kAll) of_queries.share(score_grads);
       turns.await();
+      WarpgroupSums<T, 64> query_sums;
+      if constexpr (P::kAll) of_queries.issue(query_sums, own_at);
       begin_batch();
       if constexpr (Rows::kValues) value_sums.template multiply<kStep>(weights, shared.as_terms(b));
       if constexpr (Rows::kScores) sums.template multiply<kStep>(score_grads, shared.as_terms(a));
       end_batch();
-      WarpgroupSums<T, 64> query_sums;
-      if constexpr (P::kAll) of_queries.issue(query_sums, own_at);
+      if constexpr (P::kAll) await_batches<1>();
       turns.pass();
-      await_batches<P::kAll>();
+      if constexpr (P::kAll)
+        of_queries.add(launch, query_sums), of_queries.follow(launch.p, w, block);
+      await_batches<0>();
       if constexpr (Rows::kValues) value_sums.fence(), shared.ring.release(b);
       if constexpr (Rows::kScores) sums.fence();
       shared.ring.release(a);
-      if constexpr (P::kAll) {
-        await_batches<0>();
-        query_sums.fence();
-        if (!blocks.more()) shared.own_ring.release(own_at);
-        of_queries.add(launch, w, block, query_sums);
-      }
+    }
+    if (P::kAll && w.streams()) {
+      WarpgroupSums<T, 64> query_sums;
+      turns.await();
+      of_queries.issue(query_sums, own_at);
+      await_batches<0>();
+      turns.pass();
+      shared.own_ring.release(own_at);
+      of_queries.add(launch, query_sums);
     }
     rows.write(launch, w, sums.at, value_sums.at);
   }
@@ -204,13 +216,16 @@ void backward(const AttentionProblem& p, const AttentionGradients& g, const Cont
   // Wider heads, or a mask or a bias, leave no registers for it.
   constexpr bool kHasOnePass = Sizes::kHead <= 128 && kForm == Form::kPlain;
   const bool takes_one_pass = kHasOnePass && !g.is_deterministic && gains_by_one_pass(p);
-  const KeySplits<T> splits(p, g, 128, takes_one_pass ? 8 * Sizes::kHead : 0, context);
+  const KeySplits<T> splits(
+      p, g, 128, takes_one_pass ? 8 * Sizes::kHead * greater(1, variant("SHARE")) : 0, context);
   if (!takes_one_pass) {
     for_each_pass<Sizes::kHead>([&](auto pass) {
       run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value>>(splits, context);
     });
   } else if constexpr (kHasOnePass) {
-    run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
+    variant("BWD") ? run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, std::is_same_v<T, bf16>>>(
+                         splits, context)
+                   : run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
   }
   splits.add(context);
 }

@@ -23,10 +23,9 @@ struct ForwardShape : Sizes {
   static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // Queries in registers leave that room too, and spare a third of their product's reads.
   static constexpr bool kHoldsQueries = Sizes::kHead == 128 && kForm != Form::kPairs;
-  static constexpr bool kOverlaps = kHoldsQueries && kForm == Form::kPlain && !(kVariant & 2);
+  static constexpr bool kOverlaps = kHoldsQueries && kForm == Form::kPlain, kLate = kVariant;
   // Whether the copy engine writes the output, which a warp then needn't wait for.
-  static constexpr bool kStagesOutput =
-      Sizes::kHead <= 128 && kForm == Form::kPlain && !(kVariant & 1);
+  static constexpr bool kStagesOutput = Sizes::kHead <= 128 && kForm == Form::kPlain;
   static constexpr int kScratchBytes =
       kStagesOutput ? kGroups * 64 * Sizes::kValue * 2 : kBiasBytes<kForm, kOwns, kStep>;
 };
@@ -103,14 +102,28 @@ struct ForwardTile {
 
   __device__ __forceinline__ int first_column() const { return self.group % P::kSlices * kColumns; }
 
-  // Once the scores of a block are there. `last` if no more will be asked for.
-  template <class Pairs>
+  // Waits for the scores of a block, and turns them into `weights`. `last` if no more will be asked
+  // for. Those are written only after a call of `meanwhile`, so that a product may still read them.
+  template <int kPending, class Pairs, class Meanwhile>
   __device__ __forceinline__ void weigh(WarpgroupSums<T, kStep>& scores, Position keys,
-                                        const Block& block, const Pairs& pairs, bool last) {
+                                        const Block& block, const Pairs& pairs, bool last,
+                                        Meanwhile meanwhile) {
+    const AttentionLaunch& launch = self.launch;
+    // Rounding the earlier weights then costs no time, since exponentials are slower.
+    constexpr int kEarly = P::kLate ? kStep / 2 : kStep / 2 * 5 / 8;
+    rows.set_limits(launch);
+    await_batches<kPending>();
     scores.fence();
     self.shared.ring.release(keys);
     if (last && !P::kHoldsQueries) self.release_queries();
-    rows.weigh(self.launch, w, block, pairs, scores.at);
+    rows.score(launch, w, block, pairs, scores.at);
+    rows.template exponentiate<0, kEarly>(launch, scores.at);
+    meanwhile();
+    rows.template exponentiate<kEarly, kStep / 2>(launch, scores.at);
+    pack<T>(weights, scores.at);
+    if (!launch.scoring.has(feature::kDropout)) return;
+    rows.drop(launch, w, block, scores.at);
+    pack<T>(weights, scores.at);
   }
 
   __device__ __forceinline__ void issue_sums(Position values) {
@@ -172,23 +185,29 @@ class InTurns {
     if constexpr (P::kHoldsQueries) self_.release_queries();
     const Block first = *blocks;
     const auto first_pairs = steps.take(tile.rows);
-    if constexpr (!P::kOverlaps) await_batches<0>();
-    tile.weigh(scores_, keys_, first, first_pairs, !blocks.more());
-    pack<T>(tile.weights, scores_.at);
-    while (blocks.more()) {
-      const auto values = self_.take();
-      keys_ = self_.take();
+    tile.template weigh<0>(scores_, keys_, first, first_pairs, !blocks.more(), [] {});
+    // From one product's start to the next, each wait is on the critical path. So it waits for the
+    // next keys among the exponentials, and for the values once the scores are under way.
+    auto await_keys = [&]() TK_INLINE_LAMBDA {
+      auto keys = self_.next;
+      keys.advance();
+      if (blocks.more()) self_.shared.ring.wait_filled(keys);
+    };
+    for (await_keys(); blocks.more();) {
+      const auto values = self_.next;
+      self_.next.advance(), keys_ = self_.next, self_.next.advance();
       turns_.await();
       self_.issue_scores(scores_, keys_);
+      self_.shared.ring.wait_filled(values);
       tile.issue_sums(values);
       turns_.pass();
       const Block block = *blocks;
       const auto pairs = steps.take(tile.rows);
-      await_batches<1>();
-      tile.weigh(scores_, keys_, block, pairs, !blocks.more());
-      scores_.fence();
-      tile.await_sums(values);
-      pack<T>(tile.weights, scores_.at);
+      tile.template weigh<1>(scores_, keys_, block, pairs, !blocks.more(), [&]() TK_INLINE_LAMBDA {
+        scores_.fence();
+        await_keys();  // Its branch also keeps ptxas from moving the next wait ahead.
+        tile.await_sums(values);
+      });
       tile.rows.correct(tile.sums.at);
     }
     const auto values = self_.take();
@@ -260,9 +279,7 @@ class Drifting {
     const auto keys = self_.take();
     self_.issue_scores(scores, keys);
     const auto values = self_.take();
-    await_batches<0>();
-    tile.weigh(scores, keys, block, NoPairs{}, is_last);
-    pack<T>(tile.weights, scores.at);
+    tile.template weigh<0>(scores, keys, block, NoPairs{}, is_last, [] {});
     tile.rows.correct(tile.sums.at);
     tile.issue_sums(values);
     tile.await_sums(values);
@@ -307,17 +324,9 @@ void attention_sm90(const AttentionProblem& p, const Context& context) {
     if constexpr (std::is_same_v<T, bf16>) {
       if (variant("FWD") == 1)
         return forward<T, ForwardShape<Widths<128>, kForm, 2, 128, 1, 1>>(p, context);
-      if (variant("FWD") == 2)
-        return forward<T, ForwardShape<Widths<128>, kForm, 2, 128, 1, 2>>(p, context);
     }
     if (p.widest() <= 80) return forward<T, ForwardShape<Widths<80>, kForm, 2, 128>>(p, context);
     if (p.widest() <= 96) return forward<T, ForwardShape<Widths<96>, kForm, 2, 128>>(p, context);
-  }
-  if constexpr (kHead == 64 && kForm == Form::kPlain && std::is_same_v<T, bf16>) {
-    if (variant("FWD") == 1)
-      return forward<T, ForwardShape<Widths<64>, kForm, 4, 64, 1, 1>>(p, context);
-    if (variant("FWD") == 2)
-      return forward<T, ForwardShape<Widths<64>, kForm, 2, 64, 2, 1>>(p, context);
   }
   if constexpr (kHead > 64 || kForm == Form::kPairs) {
     with_widths<kHead, kForm>(p, [&](auto sizes) {

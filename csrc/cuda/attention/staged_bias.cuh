@@ -25,38 +25,67 @@ struct BiasStage {
     return sizeof(T) == 2 && p.scores.bias.key == 2;
   }
 
+  // Four lanes take a query. Queries that lie 8 apart are aligned alike.
   __device__ __forceinline__ void fetch(const Block& block) const {
-    const int queries = w.s.q.length - (kKeys ? block.first : row);
-    const int keys = lesser(w.s.k.length - (kKeys ? row : block.first), 8 * (kPieces - 1));
-    const char* const corner = corner_of(block);
-    const int lane = fresh_lane();
+    const int lane = fresh_lane(), stride = p.scores.bias.query;
+    const int queries = w.s.q.length - (kKeys ? block.first : row) - lane / 4;
+    const int keys = w.s.k.length - (kKeys ? row : block.first);
+    const char* from = corner_of(block) + int64_t{lane / 4} * stride;
+    // In bytes from the first piece's start: where the keys start, and where the sequence's end.
+    const int begin = reinterpret_cast<uintptr_t>(from) % 16, end = begin + 2 * keys;
+    const int whole = lesser(end - 15, begin + kPitch - 16) - lane % 4 * 16;
+    char* const to = memory + lane / 4 * kPitch;
+    from -= begin;
 #pragma unroll
-    for (int first = 0; first < kQueries * kPieces; first += 32) {
-      const int i = first + lane, query = i / kPieces, offset = i % kPieces * 16;
-      const char* const from = corner + int64_t{query} * int(p.scores.bias.query);
-      const int before = reinterpret_cast<uintptr_t>(from) % 16, bytes = before + 2 * keys - offset;
-      if (i < kQueries * kPieces && query < queries && keys > 0 && bytes > 0) {
-        copy_async(shared_address(memory) + 16 * i, from - before + offset, lesser(bytes, 16));
+    for (int query = 0; query < kQueries; query += 8) {
+#pragma unroll
+      for (int offset = 0; offset < kPitch; offset += 64) {
+        if (query < queries && offset < whole) {
+          copy_async(shared_address(to) + lane % 4 * 16 + query * kPitch + offset,
+                     from + lane % 4 * 16 + int64_t{query} * stride + offset, 16);
+        }
       }
     }
     commit_copies();
+    // A last piece that is not whole could reach past the tensor.
+    if (keys > kPitch / 2) return;
+#pragma unroll 1
+    for (int query = 0; query < lesser(queries, kQueries); query += 8) {
+      for (int at = greater(end & ~15, begin) + lane % 4 * 2; at < lesser(end, kPitch); at += 8) {
+        *reinterpret_cast<T*>(to + query * kPitch + at) =
+            *reinterpret_cast<const T*>(from + int64_t{query} * stride + at);
+      }
+    }
   }
 
   // Once the copies have arrived, and the warp knows it. Pairs that don't exist get any number.
-  __device__ __forceinline__ void add(const Block& block, float* x) const {
-    const uint32_t corner = reinterpret_cast<uintptr_t>(corner_of(block));
-    const int lane = fresh_lane(), own = lane / 4, other = lane % 4 * 2;
-    // Queries that lie 8 apart are aligned alike.
+  __device__ __forceinline__ void add(const Block& block, float* x, float gain) const {
+    const uint32_t corner = reinterpret_cast<uintptr_t>(corner_of(block)),
+                   stride = p.scores.bias.query;
+    const int lane = fresh_lane();
+    if (sizeof(T) == 2 && (corner | stride) % 16 == 0) {
+      const uint32_t own =
+          shared_address(memory) + (kKeys ? (lane / 16 * 8 + lane % 8) * kPitch + lane / 8 % 2 * 16
+                                          : lane % 16 * kPitch + lane / 16 * 16);
+#pragma unroll
+      for (int e = 0; e < kCount; e += 8) {
+        uint32_t pairs[4];
+        load_matrices<kKeys>(pairs, own + e / 8 * (kKeys ? 16 * kPitch : 32));
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+          x[e + i] = fmaf(x[e + i], gain, half_of<T>(pairs[i / 2], i % 2));
+      }
+      return;
+    }
     auto start = [&](int query, int key) TK_INLINE_LAMBDA {
-      return memory + query * kPitch + (corner + query * uint32_t(p.scores.bias.query)) % 16 +
-             2 * key;
+      return memory + query * kPitch + (corner + query * stride) % 16 + 2 * key;
     };
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
-      const char* const from = kKeys
-                                   ? start(other + e % 2, own) + e / 4 * 8 * kPitch + 16 * row_of(e)
-                                   : start(own, other) + row_of(e) * 8 * kPitch + 2 * col_of(e);
-      x[e] += gpu::widen(*reinterpret_cast<const T*>(from));
+      const char* const from =
+          kKeys ? start(lane % 4 * 2 + e % 2, lane / 4) + e / 4 * 8 * kPitch + 16 * row_of(e)
+                : start(lane / 4, lane % 4 * 2) + row_of(e) * 8 * kPitch + 2 * col_of(e);
+      x[e] = fmaf(x[e], gain, gpu::widen(*reinterpret_cast<const T*>(from)));
     }
   }
 
@@ -80,15 +109,15 @@ struct StagedPairs : BlockPairs<T, kOwns, kCount> {
         stage(stage),
         next(next) {}
 
-  __device__ __forceinline__ void add_bias(float* x) const {
+  __device__ __forceinline__ void add_bias(float* x, float gain) const {
     if (stage.serves()) {
       wait_copies<0>();
       __syncwarp();
-      stage.add(this->direct.block, x);
+      stage.add(this->direct.block, x, gain);
       __syncwarp();
       if (next.more()) stage.fetch(*next);
     } else if (stage.p.scores.bias) {
-      this->direct.template add<float>(x);
+      this->direct.template add<float>(x, gain);
     }
   }
 };

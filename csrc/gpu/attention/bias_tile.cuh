@@ -13,8 +13,9 @@ __device__ __forceinline__ void write_bias_tile(const BiasGradient& g, const Bia
                                                 const Real (&sums)[kKeys][kPitch]) {
   const int keys = at.keys.size(), queries = at.queries.size();
   const int down = g.keys == 1 ? kKeys : 1, across = g.queries == 1 ? kPitch - 1 : 1;
-  for (int e = threadIdx.x; e < queries * keys; e += kThreads) {
-    const int query = e / keys, key = e % keys;
+  static_assert(kThreads % kKeys == 0);
+  const int key = threadIdx.x % kKeys;
+  for (int query = threadIdx.x / kKeys; query < queries && key < keys; query += kThreads / kKeys) {
     Real total = 0;
     for (int i = 0; i < down; ++i) {
       Real line = 0;

@@ -5,9 +5,10 @@ import torch
 
 import torchkeel
 from attention_cases import Call, with_gradients
+from bounds import assert_matches, expect
 from byte_cases import BYTES, Step
 from masked_cases import Masked, dense_of, documents
-from streams import replays
+from streams import capture, replays
 from tensors import dtype_id
 from torchkeel.flash_attn import flash_attn_with_kvcache
 
@@ -65,6 +66,23 @@ def test_dropout_over_many_keys(real_gpu, size):
     weights, _ = call.ours(q * 0, k, torch.eye(512, device=real_gpu)[None, :, None])
     call.kept = (weights.transpose(1, 2) > 0) / 0.75
     call.check(real_gpu, torch.bfloat16)
+
+
+def test_a_cuda_graph_replays_the_one_pass(real_gpu):
+    call = Call([300], [900], size=128)
+    leaves = [tensor.requires_grad_() for tensor in call.inputs(real_gpu, torch.bfloat16)]
+    grad = torch.randn_like(leaves[0])
+
+    def gradients(function, inputs):
+        return torch.autograd.grad(function(*inputs)[0], inputs, grad.to(inputs[0]))
+
+    graph, found = capture(
+        real_gpu, lambda: gradients(lambda *t: [torchkeel.attention(*t)], leaves)
+    )
+    for _ in range(2):
+        grad.normal_()
+        graph.replay()
+        assert_matches(found, expect(lambda *t: gradients(call.exact, t), *leaves))
 
 
 def test_torchs_switch_makes_backward_deterministic(real_gpu):

@@ -149,7 +149,9 @@ def test_cuda_graph_replays_training_with_new_lengths(real_gpu, dtype):
     leaves, ends = [t.requires_grad_() for t in inputs], starts([500] * 8, real_gpu)
 
     def step():
-        out = flash_attn_varlen_func(*leaves, ends, ends, 500, 500, 0.1, causal=True)
+        out = flash_attn_varlen_func(
+            *leaves, ends, ends, 500, 500, 0.1, causal=True, deterministic=True
+        )
         return out.detach(), *torch.autograd.grad(out, leaves, out.detach())
 
     replays(real_gpu, step, lambda: ends.copy_(torch.randint_like(ends, 4000).sort().values))
@@ -180,7 +182,7 @@ def test_a_side_stream_behind_a_delay(real_gpu, dtype, queries):
     q, k, v = Call([queries], [2000], 8).inputs(real_gpu, dtype)
 
     def step(q):
-        out = flash_attn_func(q.requires_grad_(), k, v)
+        out = flash_attn_func(q.requires_grad_(), k, v, deterministic=True)
         return out, *torch.autograd.grad(out, q, out)
 
     expected, late = step(q), torch.zeros_like(q)
