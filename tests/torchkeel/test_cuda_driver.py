@@ -27,6 +27,14 @@ def attention():
     q, k, v = torch.rand(3, 1, 200, 2, 128).bfloat16()
     check(flash_attn_func, q, k, v)
 
+def every_code():
+    """Hopper has an instruction that widens FP8, which the PTX for older GPUs does without."""
+    v = torch.arange(256).to(torch.uint8).view(torch.float8_e4m3fn).view(2, 1, 1, 128)
+    q, one = torch.zeros(v.shape).bfloat16(), torch.ones(()).cuda()
+    inputs = (tensor.cuda() for tensor in (q, q.to(v.dtype), v))
+    found = torchkeel.attention(*inputs, k_descale=one, v_descale=one).cpu()
+    torch.testing.assert_close(found, v.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
 def factor(n):
     check(linalg.cholesky, torch.eye(n) + 0.5)
 
@@ -45,7 +53,7 @@ def test_forced_ptx_takes_a_path_that_has_some(run):
     said = run(
         """
         try:
-            product(torch.bfloat16), product(torch.float32), attention(), factor(8)
+            product(torch.bfloat16), product(torch.float32), attention(), every_code(), factor(8)
             print("ran")
         except torchkeel.UnsupportedError as error:
             print(error)

@@ -4,7 +4,6 @@
 #include "common/kernels.h"
 #include "cuda/attention/splits.h"
 #include "cuda/attention/tuned.h"
-#include "cuda/variant.h"
 
 namespace torchkeel::cuda {
 
@@ -86,7 +85,6 @@ bool by_decoding(const AttentionProblem& p, const Context& context) {
 
 // Decoding reads the keys once for each 16 rows, and passes over no block of a mask.
 bool prefers_tiles(const AttentionProblem& p, Path path) {
-  if (const int v = variant("TILES")) return v == 1;
   const double rows = mean_queries(p) * p.group();
   if (p.mask.patterns != nullptr || rows > 128) return true;
   if (!reads_a_cache(p)) return false;

@@ -9,7 +9,6 @@
 #include "common/attention/faults.h"
 #include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm80_decode_products.cuh"
-#include "cuda/variant.h"
 
 namespace torchkeel::cuda {
 namespace decode {
@@ -197,7 +196,7 @@ void attention_decode_sm80(const AttentionProblem& p, const Context& context) {
   // multiprocessor can. Merging splits takes as long as about eight steps.
   const int most = clamped((context.shared_bytes - 2048) / kWarpBytes, 1, kMostWarps);
   const bool is_short =
-      p.splits == 0 && tiles <= context.multiprocessors && !variant("SPLIT") &&
+      p.splits == 0 && tiles <= context.multiprocessors &&
       mean_keys(p) <= (4 * tiles > context.multiprocessors ? 8 : 2) * kKeys * most;
   // As two blocks, their starts and ends overlap.
   const int blocks_each = !is_short && most % 2 == 0 ? 2 : 1, warps = most / blocks_each;

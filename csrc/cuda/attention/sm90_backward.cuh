@@ -13,7 +13,7 @@
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <class Sizes, Form kForm_, Pass kPass_, int kVariant = 0>
+template <class Sizes, Form kForm_, Pass kPass_>
 struct BackwardShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Pass kPass = kPass_;
@@ -26,10 +26,10 @@ struct BackwardShape : Sizes {
   static constexpr bool kHasLongSteps =
       kIsPlain && (Sizes::kHead == 64 || (Sizes::kHead == 128 && kPass == Pass::kQueries));
   static constexpr int kStep = Sizes::kHead == 256 ? 32 : kHasLongSteps ? 128 : 64;
-  // These two are as measured. At head size 64 the products are too short to hide the rest.
+  // These two are as measured on Hopper.
   static constexpr bool kTurns = kAll || Sizes::kHead == 128,
-                        kStagesSums = kAll && (Sizes::kHead == 128) != kVariant;
-  static constexpr int kOwnStages = Sizes::kHead == 64 && !kStagesSums ? 2 : 1;
+                        kStagesSums = kAll && Sizes::kHead == 128;
+  static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // The gradients of two steps' scores, and a stage for each warp's share of q's.
   static constexpr int kStepBytes = 128 * kStep * 2;
   static constexpr int kScratchBytes = (kAll ? 2 * kStepBytes : 0) +
@@ -120,7 +120,6 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
     if (!blocks.more()) shared.own_ring.release(own_at);
     while (blocks.more()) {
       const Block block = *blocks;
-
       WarpgroupSums<T, kStep> scores, grads;
       const auto a = shared.take(next), b = shared.take(next);
       turns.await();
@@ -205,7 +204,6 @@ void run_pass(const KeySplits<T>& splits, const Context& context) {
 // Clearing and rounding the sums of q's gradient takes as long as two products with several hundred
 // keys. Packed sequences differ in length, and the longer ones have most of the work.
 inline bool gains_by_one_pass(const AttentionProblem& p) {
-  if (const int v = variant("PASSES")) return v == 1;
   const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
                       (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
   return seen >= 400;
@@ -216,16 +214,13 @@ void backward(const AttentionProblem& p, const AttentionGradients& g, const Cont
   // Wider heads, or a mask or a bias, leave no registers for it.
   constexpr bool kHasOnePass = Sizes::kHead <= 128 && kForm == Form::kPlain;
   const bool takes_one_pass = kHasOnePass && !g.is_deterministic && gains_by_one_pass(p);
-  const KeySplits<T> splits(
-      p, g, 128, takes_one_pass ? 8 * Sizes::kHead * greater(1, variant("SHARE")) : 0, context);
+  const KeySplits<T> splits(p, g, 128, takes_one_pass ? 8 * Sizes::kHead : 0, context);
   if (!takes_one_pass) {
     for_each_pass<Sizes::kHead>([&](auto pass) {
       run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value>>(splits, context);
     });
   } else if constexpr (kHasOnePass) {
-    variant("BWD") ? run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, std::is_same_v<T, bf16>>>(
-                         splits, context)
-                   : run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
+    run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
   }
   splits.add(context);
 }

@@ -13,7 +13,7 @@
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <class Sizes, Form kForm_, int kGroups_, int kStep_, int kResident_ = 1, int kVariant = 0>
+template <class Sizes, Form kForm_, int kGroups_, int kStep_, int kResident_ = 1>
 struct ForwardShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Owns kOwns = Owns::kQueries;
@@ -23,7 +23,7 @@ struct ForwardShape : Sizes {
   static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // Queries in registers leave that room too, and spare a third of their product's reads.
   static constexpr bool kHoldsQueries = Sizes::kHead == 128 && kForm != Form::kPairs;
-  static constexpr bool kOverlaps = kHoldsQueries && kForm == Form::kPlain, kLate = kVariant;
+  static constexpr bool kOverlaps = kHoldsQueries && kForm == Form::kPlain;
   // Whether the copy engine writes the output, which a warp then needn't wait for.
   static constexpr bool kStagesOutput = Sizes::kHead <= 128 && kForm == Form::kPlain;
   static constexpr int kScratchBytes =
@@ -110,7 +110,7 @@ struct ForwardTile {
                                         Meanwhile meanwhile) {
     const AttentionLaunch& launch = self.launch;
     // Rounding the earlier weights then costs no time, since exponentials are slower.
-    constexpr int kEarly = P::kLate ? kStep / 2 : kStep / 2 * 5 / 8;
+    constexpr int kEarly = kStep / 2 * 5 / 8;
     rows.set_limits(launch);
     await_batches<kPending>();
     scores.fence();
@@ -321,10 +321,6 @@ template <Form kForm, class T, int kHead>
 void attention_sm90(const AttentionProblem& p, const Context& context) {
   using namespace sm90;
   if constexpr (kHead == 128 && kForm == Form::kPlain) {
-    if constexpr (std::is_same_v<T, bf16>) {
-      if (variant("FWD") == 1)
-        return forward<T, ForwardShape<Widths<128>, kForm, 2, 128, 1, 1>>(p, context);
-    }
     if (p.widest() <= 80) return forward<T, ForwardShape<Widths<80>, kForm, 2, 128>>(p, context);
     if (p.widest() <= 96) return forward<T, ForwardShape<Widths<96>, kForm, 2, 128>>(p, context);
   }

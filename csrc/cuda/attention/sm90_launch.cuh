@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "cuda/attention/sm90_loaders.cuh"
-#include "cuda/variant.h"
 
 namespace torchkeel::cuda::sm90 {
 
