@@ -28,7 +28,7 @@ def attention():
     check(flash_attn_func, q, k, v)
 
 def every_code():
-    """Hopper has an instruction that widens FP8, which the PTX for older GPUs does without."""
+    # Hopper has an instruction that widens FP8, which the PTX for older GPUs does without.
     v = torch.arange(256).to(torch.uint8).view(torch.float8_e4m3fn).view(2, 1, 1, 128)
     q, one = torch.zeros(v.shape).bfloat16(), torch.ones(()).cuda()
     inputs = (tensor.cuda() for tensor in (q, q.to(v.dtype), v))
