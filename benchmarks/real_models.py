@@ -107,9 +107,10 @@ def _flex(work: Workload) -> dict[str, Rival]:
     row, (batch, queries, keys) = work.row, work.shape
     if row.device == "cpu" or not (row.pairs or row.window or row.layout in ("packed", "ragged")):
         return {}
-    mask = work.rule and torch.compile(create_block_mask)(
-        work.rule, batch, None, queries, keys, row.device
-    )
+    # Compiling spares it a dense mask, but can take minutes.
+    fits = batch * queries * keys <= _MOST_PAIRS
+    create = create_block_mask if fits else torch.compile(create_block_mask)
+    mask = work.rule and create(work.rule, batch, None, queries, keys, row.device)
 
     def attend(
         q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, *, dropout: float

@@ -253,7 +253,7 @@ def test_a_model_runs_if_one_of_its_parts_calls_torchkeel():
         lambda mask: mask < 0,
         lambda mask: 1 - mask,
         lambda mask: torch.cat([mask, mask]),
-        lambda mask: torch.ones(1).masked_fill(mask < 0, 0),
+        lambda mask: torch.ones(1, device=DEVICE).masked_fill(mask < 0, 0),
     ],
 )
 def test_a_model_that_computes_with_its_mask_gets_eagers(use):

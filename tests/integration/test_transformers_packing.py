@@ -124,6 +124,11 @@ def test_tokens_past_the_last_offset_are_one_more_sequence():
     close(ours(TOKENS[:1], **offsets([3, 8])).logits[0], apart(eager, TOKENS[:1], [3, 8, 3]))
 
 
+def on_the_cpu(model, **inputs):
+    """On a GPU, a refusal is a failed assertion, which the process can't recover from."""
+    return model.cpu()(**{name: tensor.cpu() for name, tensor in inputs.items()})
+
+
 @pytest.mark.parametrize(
     ("kind", "inputs", "what"),
     [
@@ -135,9 +140,9 @@ def test_tokens_past_the_last_offset_are_one_more_sequence():
 )
 def test_offsets_that_do_not_fit_are_refused(kind, inputs, what):
     with pytest.raises(torchkeel.UnsupportedError, match=what):
-        pair(kind, AutoModel)[0](TOKENS, **inputs)
+        on_the_cpu(pair(kind, AutoModel)[0], input_ids=TOKENS, **inputs)
 
 
 def test_offsets_out_of_order_are_named():
     with pytest.raises(ValueError, match="cu_seq_lens_q must be one row of offsets"):
-        pair("llama")[0](**batch("left"), **offsets([8, -3, 37]))
+        on_the_cpu(pair("llama")[0], **batch("left"), **offsets([8, -3, 37]))
