@@ -88,7 +88,7 @@ def _bars(panel: Any, height: float, records: list[Record], limits: tuple[float,
         name = record["id"].partition("-")[0]
         if y == 0 or name != records[y - 1]["id"].partition("-")[0]:
             names.text(0, y, name, weight="bold", **small)
-        names.text(0.06, y, record["work"], **small)
+        names.text(0.07, y, record["work"], **small)
         ratios.barh(y, ratio - 1, 0.7, left=1, color=_colour(ratio))
         if ratio < limits[1] / 2:
             ratios.text(max(ratio, 1) * 1.05, y, _times(ratio), color=_colour(ratio), **small)

@@ -148,11 +148,13 @@ def contest(row: Row) -> Contest:
     q, _, v, *bias = work.inputs
     grad = torch.randn(*q.shape[:3], v.shape[3], dtype=row.dtype, device=row.device)
 
+    by_head = [tensor.transpose(1, 2).contiguous() for tensor in (grad, *work.inputs[:3])]
+
     def timed(rival: Rival, heads_first: bool) -> Work:
         """Each rival gets the layout of its own interface."""
         given, *inputs = grad, *work.inputs[:3]
         if heads_first:
-            given, *inputs = (tensor.transpose(1, 2).contiguous() for tensor in (given, *inputs))
+            given, *inputs = by_head
         elif row.layout == "packed":
             given, *inputs = (tensor[0] for tensor in (given, *inputs))
         leaves = [tensor.detach().requires_grad_(row.trains) for tensor in (*inputs, *bias)]

@@ -15,8 +15,8 @@ _BACKENDS = ("flash", "mem_efficient", "math", "cudnn", "overrideable")
 _IS_ENABLED = [getattr(torch._C, f"_get_{name}_sdp_enabled") for name in _BACKENDS]
 # Multiplications in the scores, from which the kernels win back the cost of coming through Python.
 _LEAST_CPU_WORK = 1 << 23
-# The lengths at which an H100 wins, without and with gradients.
-_GPU_LENGTHS = {False: (1024, 1 << 31), True: (2048, 16384)}
+# The lengths from which an H100 wins, without and with gradients.
+_LEAST_GPU_LENGTH = {False: 1024, True: 2048}
 
 
 def _is_small(query: Tensor, key: Tensor, *others: object) -> bool:
@@ -58,12 +58,9 @@ def _objection(
     if query.is_cpu:
         return "torch is as fast in float64" if query.dtype == torch.float64 else None
     if attn_mask is not None or query.element_size() != 2 or query.shape[3] not in (64, 128, 256):
-        return "no tensor-core kernel takes this mask, type or head size"
-    least, most = _GPU_LENGTHS[trains]
-    is_square = query.shape[2] == key.shape[2]
-    return (
-        None if is_square and least <= key.shape[2] <= most else "torch is as fast at these lengths"
-    )
+        return "torch may be as fast with this mask, type or head size"
+    is_long_square = query.shape[2] == key.shape[2] >= _LEAST_GPU_LENGTH[trains]
+    return None if is_long_square else "torch is as fast at these lengths"
 
 
 def _is_short(query: Tensor, *others: object) -> bool:
