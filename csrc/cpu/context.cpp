@@ -2,7 +2,9 @@
 #include "cpu/context.h"
 
 #include <keel/path_cap.h>
+#include <sys/mman.h>
 
+#include <cstdint>
 #include <cstdlib>
 
 #include "cpu/arch/detect.h"
@@ -24,6 +26,16 @@ Path choose_path() {
   int path = keel::path_cap("TORCHKEEL_CPU", kPathNames);
   while ((kPathNeeds[path] & ~present) != 0) --path;
   return static_cast<Path>(path);
+}
+
+void expect_writes(void* memory, size_t bytes) {
+  // glibc reuses smaller blocks, whose pages are then present.
+  constexpr uintptr_t kLeast = 32 << 20, kHugePage = 2 << 20;
+  if (bytes < kLeast) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(memory), first = round_up(start, kHugePage);
+  // It is only advice, so a system without huge pages may refuse it.
+  madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
 }
 
 Scratch::Scratch(size_t bytes) : memory_(bytes <= sizeof(little_) ? little_ : allocate(bytes)) {}

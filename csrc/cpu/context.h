@@ -65,6 +65,10 @@ class Scratch {
   char* const memory_;
 };
 
+// Says that all of this memory is about to be written. malloc maps a large block afresh each time,
+// and the faults of its small pages can take longer than the products that fill them.
+void expect_writes(void* memory, size_t bytes);
+
 // Calls `task(index, scratch)` for each index below `count`. Workers take the next index as they
 // come free, which balances uneven tasks. `task` must not throw: its message would be lost.
 template <class Task>

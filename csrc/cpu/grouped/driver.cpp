@@ -35,9 +35,19 @@ bool prefers_library(const Gemm& g, DType dtype, Path path) {
   return is_fast && std::min({g.m, g.n, g.k}) >= 1024;
 }
 
+// The size of C if it has no gaps, or else 0.
+size_t dense_result_bytes(const GroupedProblem& p) {
+  const int64_t groups = p.ragged == GroupedProblem::Ragged::kK ? p.groups : 1;
+  const int64_t count = groups * p.batch * p.m * p.n;
+  const int64_t extent =
+      (groups - 1) * p.c.group + (p.batch - 1) * p.c.batch + (p.m - 1) * p.c.row + p.n;
+  return count == extent ? count * size_of(p.dtype) : 0;
+}
+
 }  // namespace
 
 void grouped_gemm(const GroupedProblem& p, const Context& context) {
+  expect_writes(p.c.data, dense_result_bytes(p));
   Schedule<GroupedProblem, Matrix> schedule(p, context);
   for (int64_t group = 0; group < p.parts(); ++group) {
     const Span span = p.span(group);
@@ -53,6 +63,7 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
 }
 
 void grouped_gemm(const ScaledProblem& p, const Context& context) {
+  expect_writes(p.c.data, dense_result_bytes(p));
   Schedule<ScaledProblem, ScaledMatrix> schedule(p, context);
   for (int64_t group = 0; group < p.parts(); ++group) {
     const Span span = p.span(group);
