@@ -32,6 +32,9 @@ __all__ = [
     "flash_attn_with_kvcache",
 ]
 
+# The layout of a batch that has no offsets and no pages.
+_DENSE = None, None, None
+
 
 def flash_attn_func(
     q: Tensor,
@@ -68,15 +71,7 @@ def flash_attn_func(
     """
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(
-        q,
-        k,
-        v,
-        (None, None, None),
-        alibi_slopes,
-        dropout_p,
-        scoring,
-        deterministic,
-        return_attn_probs,
+        q, k, v, _DENSE, alibi_slopes, dropout_p, scoring, deterministic, return_attn_probs
     )
 
 
@@ -220,15 +215,7 @@ def flash_attn_qkvpacked_func(
     q, k, v = _unpack("qkv", qkv, "batch", "length")
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(
-        q,
-        k,
-        v,
-        (None, None, None),
-        alibi_slopes,
-        dropout_p,
-        scoring,
-        deterministic,
-        return_attn_probs,
+        q, k, v, _DENSE, alibi_slopes, dropout_p, scoring, deterministic, return_attn_probs
     )
 
 
@@ -248,15 +235,7 @@ def flash_attn_kvpacked_func(
     k, v = _unpack("kv", kv, "batch", "length")
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     return _attend(
-        q,
-        k,
-        v,
-        (None, None, None),
-        alibi_slopes,
-        dropout_p,
-        scoring,
-        deterministic,
-        return_attn_probs,
+        q, k, v, _DENSE, alibi_slopes, dropout_p, scoring, deterministic, return_attn_probs
     )
 
 
