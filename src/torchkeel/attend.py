@@ -94,13 +94,23 @@ def attention(
     left, right = (-1, -1) if window is None else _limits(window)
     if sinks is not None and sinks.is_floating_point():
         sinks = sinks.to(torch.float64 if q.dtype == torch.float64 else torch.float32)
-    more: tuple[Any, ...]
-    more = *_mask_arguments(mask, q, cu_seqlens_q), bias, sinks, seqused_q, seqused_k, False, False
-    if q_descale is not None or k_descale is not None or v_descale is not None:
-        more += q_descale, k_descale, v_descale
+    mask, mask_patterns, mask_span = _mask_arguments(mask, q, cu_seqlens_q)
+    more = calls.Extras(
+        mask=mask,
+        mask_patterns=mask_patterns,
+        mask_span=mask_span,
+        bias=bias,
+        sinks=sinks,
+        seqused_q=seqused_q,
+        seqused_k=seqused_k,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        deterministic=deterministic,
+    )
     scoring = scale, softcap or 0.0, left, 0 if causal else right
     outputs = calls.attend(
-        q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more, deterministic
+        q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more
     )
     return outputs if return_lse else outputs[0]
 

@@ -334,5 +334,6 @@ def _attend(
 ) -> Any:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         calls.check_tensors(q=q, k=k, v=v)
-    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring, (), deterministic)
+    more = calls.Extras(deterministic=True) if deterministic else ()
+    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring, more)
     return (out, lse, None) if with_lse else out

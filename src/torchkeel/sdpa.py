@@ -60,7 +60,7 @@ def scaled_dot_product_attention(
     def attend(q: Tensor, k: Tensor, v: Tensor, given: Tensor | None) -> Tensor:
         mask, bias = (given, None) if given is None or given.dtype == torch.bool else (None, given)
         # As in torch, the output of a contiguous query is contiguous.
-        more = mask, None, None, bias, None, None, None, top_left, q.is_contiguous()
+        more = calls.Extras(mask, bias=bias, top_left=top_left, heads_first=q.is_contiguous())
         dropout = 0.0 if dropout_p == 1 else dropout_p
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         out, _ = calls.attend(q, k, v, (None, None, None), None, dropout, scoring, more)

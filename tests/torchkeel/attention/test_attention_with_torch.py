@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from attention_cases import Call, paginate, starts, with_gradients
 from streams import delayed_side_stream, replays
 from tensors import dtype_id
+from torchkeel._ops.attention.calls import Extras
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 two_dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
@@ -199,3 +200,9 @@ def test_calls_from_many_new_threads(device):
             torch.equal(out, expected)
             for out in pool.map(lambda _: flash_attn_func(*inputs), range(32))
         )
+
+
+def test_the_extras_are_the_operators_last_arguments():
+    extras = Extras._field_defaults
+    schema = torch.ops.torchkeel.attention_forward.default._schema.arguments[-len(extras) :]
+    assert [(argument.name, argument.default_value) for argument in schema] == [*extras.items()]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,8 +18,24 @@ from .operators import APPEND, APPEND_INTO, DECODE, DECODE_INTO, FORWARD, gradie
 # The operators' arguments from softmax_scale on, which change a score or hide it.
 Scoring = tuple[Any, ...]
 
-# The operators' arguments from the mask on, for a call that asks for nothing but the last.
-_DETERMINISTIC = *[None] * 7, False, False, *[None] * 3, True
+
+class Extras(NamedTuple):
+    """The operators' arguments that follow those. A call that needs none saves time with ()."""
+
+    mask: Tensor | None = None
+    mask_patterns: Tensor | None = None
+    mask_span: Tensor | None = None
+    bias: Tensor | None = None
+    sinks: Tensor | None = None
+    seqused_q: Tensor | None = None
+    seqused_k: Tensor | None = None
+    top_left: bool = False
+    heads_first: bool = False
+    q_descale: Tensor | None = None
+    k_descale: Tensor | None = None
+    v_descale: Tensor | None = None
+    deterministic: bool = False
+
 
 _SDPA = torch._C._nn.scaled_dot_product_attention
 
@@ -32,19 +48,16 @@ def attend(
     slopes: Tensor | None,
     dropout: float,
     scoring: Scoring,
-    more: tuple[Any, ...] = (),
-    deterministic: bool = False,
+    more: Extras | tuple[()] = (),
 ) -> tuple[Tensor, Tensor]:
-    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table. `more` starts with the mask."""
+    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table."""
     _check_whole()
-    if deterministic:
-        more = *more, *_DETERMINISTIC[len(more) :]
     if type(q) is not Tensor and (elsewhere := _other_route(q)):
         call = FORWARD.named((q, k, v, *layout, slopes, None, dropout, *scoring, *more))
         return elsewhere(call, _attend_named)
     if modes.autocasts(q):
         q, k, v = modes.autocast_inputs(q, k, v)
-        more = more and _autocast_bias(q, *more)
+        more = _autocast_bias(q, more) if more else more
     if type(dropout) is not float:
         check_constant("dropout_p", dropout)
     seed = _seed(q) if dropout > 0 else None
@@ -65,12 +78,14 @@ def _other_route(q: Tensor) -> Callable[..., tuple[Tensor, Tensor]] | None:
 
 
 def _attend_named(call: Any) -> tuple[Tensor, Tensor]:
-    scoring, more = tuple(call[9:13]), tuple(call[13:])
-    return attend(*call[:3], call[3:6], call.alibi_slopes, call.dropout_p, scoring, more)  # type: ignore[call-arg]
+    layout = call.cu_seqlens_q, call.cu_seqlens_k, call.block_table
+    scoring = call.softmax_scale, call.softcap, call.left, call.right
+    more = Extras(*[getattr(call, name) for name in Extras._fields])
+    return attend(call.q, call.k, call.v, layout, call.alibi_slopes, call.dropout_p, scoring, more)
 
 
 def forward_of_a_part(
-    inputs: tuple[Any, ...], dropout: float, scoring: Scoring, more: tuple[Any, ...] = ()
+    inputs: tuple[Any, ...], dropout: float, scoring: Scoring, more: Extras
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """For callers that merge parts. `inputs` go up to the slopes. It also gives the seed."""
     seed = _seed(inputs[0]) if dropout > 0 else None
@@ -88,7 +103,7 @@ def backward_of_a_part(
         peaks = torch.zeros_like(lse).masked_fill(lse.isinf(), -torch.inf)
         softmax = torch.stack([peaks, (lse * math.log2(math.e)).masked_fill(lse.isinf(), 0)], -1)
         call = FORWARD.named(arguments)._replace(deterministic=deterministic)
-        return gradients(of_out, None, (out, lse, softmax, *call), False)[:3]
+        return gradients(of_out, None, (out, lse, softmax), call, False)[:3]
 
 
 def with_cache(
@@ -147,13 +162,12 @@ def _check_whole() -> None:
         )
 
 
-def _autocast_bias(
-    q: Tensor, mask: Any, patterns: Any, span: Any, bias: Tensor | None, *rest: Any
-) -> tuple[Any, ...]:
+def _autocast_bias(q: Tensor, more: Extras) -> Extras:
     """float32 stays, since rounding it would cost a copy and precision."""
-    if bias is not None and bias.is_floating_point() and bias.dtype not in (q.dtype, torch.float32):
-        bias = bias.float()
-    return mask, patterns, span, bias, *rest
+    bias = more.bias
+    if bias is None or not bias.is_floating_point() or bias.dtype in (q.dtype, torch.float32):
+        return more
+    return more._replace(bias=bias.float())
 
 
 def _draw(q: Tensor) -> Tensor:

@@ -53,11 +53,16 @@ def _flops(call: Arguments, with_keys: int, with_values: int) -> int:
 
 
 def gradients(
-    of_out: Tensor, of_lse: Tensor | None, kept: Sequence[Any], wants_bias: bool
+    of_out: Tensor,
+    of_lse: Tensor | None,
+    results: Sequence[Tensor],
+    call: Arguments,
+    wants_bias: bool,
 ) -> tuple[Tensor, ...]:
-    """`kept` has the results of TRAINING, and then all of its arguments."""
-    deterministic = kept[-1] or torch.are_deterministic_algorithms_enabled()
-    return BACKWARD(of_out, of_lse, *kept[:-1], deterministic, wants_bias)
+    """Of a call of TRAINING, which gave `results`."""
+    if torch.are_deterministic_algorithms_enabled():
+        call = call._replace(deterministic=True)
+    return BACKWARD(of_out, of_lse, *results, *call, wants_bias)
 
 
 class _Training(Operator[tuple[Tensor, ...]]):
@@ -73,13 +78,13 @@ class _Training(Operator[tuple[Tensor, ...]]):
     def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
         if needed.alibi_slopes:
             raise UnsupportedError("alibi_slopes gets no gradient. Detach it.")
-        (of_out, of_lse, _), (out, *_) = grads, kept
+        (of_out, of_lse, _), (out, lse, softmax, *arguments) = grads, kept
+        call = self.arguments._make(arguments)
         of_out = torch.zeros_like(out) if of_out is None else of_out
-        q, k, v, bias, sinks = gradients(of_out, of_lse, kept, needed.bias)
+        q, k, v, bias, sinks = gradients(of_out, of_lse, (out, lse, softmax), call, needed.bias)
         found = {"q": q, "k": k, "v": v}
         if needed.bias:
-            given = self.arguments._make(kept[3:]).bias
-            found["bias"] = bias.sum_to_size(given.shape).to(given.dtype)
+            found["bias"] = bias.sum_to_size(call.bias.shape).to(call.bias.dtype)
         if needed.sinks:
             found["sinks"] = sinks.sum((0, 2) if sinks.dim() == 3 else 1)
         return found
