@@ -48,21 +48,26 @@ struct Block {
   TK_INLINE Block part(int skip, int count) const { return {first + skip, count, head}; }
 };
 
+// A tile of queries takes its keys from the first to the last. A tile of keys takes its queries
+// from the last to the first, with all heads at each. Tiles that start together then need the same
+// rows at the same time, under a causal mask too.
 template <Owns kOwns = Owns::kQueries>
 class Blocks {
  public:
   TK_INLINE Blocks(const Work& w, int size)
-      : block_{w.begin, size, kKeys ? w.heads.begin : w.head},
-        begin_(w.begin),
-        end_(w.end),
+      : block_{w.begin, size, w.head},
+        rows_{w.begin, w.end},
+        heads_(w.heads),
         stride_(size),
-        left_(ceil_div(greater(w.end - w.begin, 0), size) * (kKeys ? w.heads.size() : 1)) {}
+        left_(ceil_div(greater(w.end - w.begin, 0), size) * (kKeys ? w.heads.size() : 1)) {
+    if (kKeys) skip(0);
+  }
 
   // The share of one of several workers, which take the blocks in turn.
   TK_INLINE Blocks dealt_to(int worker, int workers) const {
     static_assert(!kKeys);
     Blocks share = *this;
-    share.block_.first = first_after(worker), share.stride_ *= workers;
+    share.block_ = ahead(worker), share.stride_ *= workers;
     share.left_ = ceil_div(left_ - worker, workers);
     return share;
   }
@@ -71,68 +76,33 @@ class Blocks {
   TK_INLINE const Block* operator->() const { return &block_; }
 
   // Whether there is a current block, and how many there are from it on.
-  TK_INLINE bool more() const { return kKeys ? left_ > 0 : block_.first < end_; }
+  TK_INLINE bool more() const { return kKeys ? left_ > 0 : block_.first < rows_.end; }
   TK_INLINE int left() const { return left_; }
 
   // The rows of the current block that exist.
-  TK_INLINE int count() const { return lesser(block_.size, end_ - block_.first); }
+  TK_INLINE int count() const { return lesser(block_.size, rows_.end - block_.first); }
 
-  // Where the block starts that is `steps` further on. Past the last, that is the end or later.
-  TK_INLINE int first_after(int steps) const { return block_.first + steps * stride_; }
-
+  // The block that is `steps` further on. Past the last, one of keys starts at the end or later.
   TK_INLINE Block ahead(int steps) const {
-    static_assert(!kKeys);
-    return {first_after(steps), block_.size, block_.head};
+    if (!kKeys) return {block_.first + steps * stride_, block_.size, block_.head};
+    const int number = left_ - 1 - steps, row = number / heads_.size();
+    return {rows_.begin + row * stride_, block_.size, heads_.begin + number - row * heads_.size()};
   }
 
   TK_INLINE void skip(int steps) { block_ = ahead(steps), left_ -= steps; }
 
   TK_INLINE void next() {
-    block_.first += stride_, --left_;
-    if (kKeys && block_.first >= end_) block_.first = begin_, ++block_.head;
+    if (!kKeys) return skip(1);
+    --left_;
+    if (block_.head-- == heads_.begin) block_.head = heads_.end - 1, block_.first -= stride_;
   }
 
  private:
   static constexpr bool kKeys = kOwns == Owns::kKeys;
 
   Block block_;
-  int begin_, end_, stride_, left_;
-};
-
-// The blocks of a tile that owns keys, from the last queries to the first, with all heads at each.
-// Tiles that start together then need the same rows at the same time, under a causal mask too.
-class LatestFirst {
- public:
-  TK_INLINE LatestFirst(const Work& w, int size)
-      : block_{0, size, 0},
-        begin_(w.begin),
-        heads_(w.heads),
-        left_(ceil_div(greater(w.end - w.begin, 0), size) * w.heads.size()) {
-    skip(0);
-  }
-
-  TK_INLINE const Block& operator*() const { return block_; }
-  TK_INLINE const Block* operator->() const { return &block_; }
-  TK_INLINE bool more() const { return left_ > 0; }
-  TK_INLINE int left() const { return left_; }
-
-  TK_INLINE Block ahead(int steps) const {
-    const int number = left_ - 1 - steps, row = number / heads_.size();
-    return {begin_ + row * block_.size, block_.size, heads_.begin + number - row * heads_.size()};
-  }
-
-  TK_INLINE void skip(int steps) { block_ = ahead(steps), left_ -= steps; }
-
-  TK_INLINE void next() {
-    --left_;
-    if (block_.head-- == heads_.begin) block_.head = heads_.end - 1, block_.first -= block_.size;
-  }
-
- private:
-  Block block_;
-  int begin_;
-  Range heads_;
-  int left_;
+  Range rows_, heads_;
+  int stride_, left_;
 };
 
 }  // namespace torchkeel

@@ -57,8 +57,10 @@ class Tiling {
   TK_INLINE int rows() const { return rows_; }
   TK_INLINE int fold() const { return fold_; }
   TK_INLINE int heads() const { return heads_; }
-  TK_INLINE int position(int row) const { return row / fold_; }
-  TK_INLINE int head(const Work& work, int row) const { return work.head * fold_ + row % fold_; }
+  TK_INLINE int position(int row) const { return fold_ == 1 ? row : row / fold_; }
+  TK_INLINE int head(const Work& work, int row) const {
+    return (work.head - position(row)) * fold_ + row;
+  }
 
   // Tiles are counted for one head and split. `part` may be one past the last.
   TK_INLINE int first_tile(const AttentionProblem& p, int part) const {
@@ -128,11 +130,26 @@ class Tiling {
                : p.mask.cover(w.s.index, {w.head * fold_, (w.head + 1) * fold_}, own, streamed);
   }
 
+  // The same for the whole tile, and the block that is `steps` ahead. With kInOneSquare, the tile
+  // has one head, and meets each block within a square of a block mask.
+  template <bool kInOneSquare = false, Owns kOwns>
+  TK_INLINE Cover cover_ahead(const AttentionProblem& p, const Work& w, const Blocks<kOwns>& blocks,
+                              int steps) const {
+    if (steps >= blocks.left()) return Cover::kNone;
+    const Block block = blocks.ahead(steps);
+    if constexpr (kInOneSquare) {
+      constexpr bool kKeys = kOwns == Owns::kKeys;
+      return p.mask.cover_around(w.s.index, block.head, kKeys ? block.first : w.row,
+                                 kKeys ? w.row : block.first);
+    }
+    return cover(p, w, 0, w.rows - 1, block.part(0, lesser(block.size, w.end - block.first)));
+  }
+
   // Passes over the blocks that a block mask hides. Says whether one is left.
   template <Owns kOwns>
   TK_INLINE bool seek(const AttentionProblem& p, const Work& w, Blocks<kOwns>& blocks) const {
     while (p.mask.patterns != nullptr && blocks.more() &&
-           cover(p, w, 0, w.rows - 1, blocks->part(0, blocks.count())) == Cover::kNone) {
+           cover_ahead(p, w, blocks, 0) == Cover::kNone) {
       blocks.next();
     }
     return blocks.more();

@@ -126,7 +126,7 @@ class DecodeTask {
     for (int done = 0; blocks.more(); blocks.next(), done += step) {
       const int first = blocks->first, count = blocks.count();
       if (done > 0 && done % kSettleAfter == 0) settle();
-      advance(blocks.first_after(1));
+      advance(blocks.ahead(1).first);
       for_each_tile([&](auto heads, int head, int kv_head) {
         uint32_t seen[heads], any = 0;
         for (int h = 0; h < heads; ++h) {

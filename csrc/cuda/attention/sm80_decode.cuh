@@ -108,10 +108,10 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
   const Heads tensors[] = {lane < kKeys ? p.k : p.v, p.v};
   Slot slot = look_up(blocks->first);
   auto fetch = [&](int ahead, int stage) TK_INLINE_LAMBDA {
-    const int first = blocks.first_after(ahead);
+    const int first = blocks.ahead(ahead).first;
     if (first < w.end) {
       const Slot known = slot;
-      slot = look_up(blocks.first_after(ahead + 1));
+      slot = look_up(blocks.ahead(ahead + 1).first);
 #pragma unroll
       for (int i = 0; i < 2 * kKeys; i += 4) {
         const auto address =

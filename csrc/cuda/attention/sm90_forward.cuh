@@ -263,7 +263,7 @@ class Drifting {
     if (blocks->first < seen.end) {
 #pragma unroll 1
       for (; blocks->first < seen.end; blocks.next()) {
-        step(tile, *blocks, blocks.first_after(1) >= seen.end);
+        step(tile, *blocks, blocks.ahead(1).first >= seen.end);
       }
     } else {
       self_.release_queries();

@@ -127,6 +127,7 @@ struct Loaders {
         const int first = blocks->first, head = kOwnsKeys ? blocks->head : kv_head;
         if constexpr (kCached) {
           if (boxes.next % 32 == 0) boxes = look_up(w, blocks, seen);
+          boxes.starts_late = first < seen;
         } else {
           const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
           boxes = {{extent.begin + first, w.end - first, kStep}, extent.item};
@@ -174,16 +175,16 @@ struct Loaders {
   struct Boxes {
     RaggedBox rows{0, 0, 0};
     int item, next;
+    bool starts_late;  // whether that box lacks its first rows, as only a step's first can
   };
 
   // The next 32 boxes, which are a whole number of steps: a look-up for each step would
-  // make the loads fall behind. A box past the end repeats its step's first, which is finite, and
-  // is masked. The rows before `seen` come as zeros, since they may hold anything.
+  // make the loads fall behind. A box past the end repeats the last row, which is finite, and is
+  // masked. The rows before `seen` come as zeros, since they may hold anything.
   __device__ __forceinline__ Boxes look_up(const Work& w, const Blocks<>& blocks, int seen) const {
     const int box_rows = maps.box_rows;
     const unsigned offset = threadIdx.x % 32 * box_rows;
-    const int first = blocks.first_after(offset / kStep), wanted = first + offset % kStep;
-    const int start = lesser(wanted < w.end ? wanted : first, w.end - 1);
+    const int start = lesser(blocks.ahead(offset / kStep).first + int(offset % kStep), w.end - 1);
     const Slot slot = launch.p.template slot<Family::kPrefill>(w.s, start);
     RaggedBox rows(slot.row, w.end - start, box_rows);
     if (start < seen) rows = RaggedBox::without_first(slot.row, seen - start);
@@ -213,19 +214,20 @@ struct Loaders {
     if (elected) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
     if (kOwnsKeys && !elected) filled.arrive();
     auto load_chunks = [&](int count) TK_INLINE_LAMBDA {
+      const CUtensorMap* map = (boxes.starts_late ? maps.late : maps.streamed) + tensor;
       for (int row = 0; row < kStep; row += box_rows, ++boxes.next) {
         auto of_box = [&](int x) { return kCached ? __shfl_sync(~0u, x, boxes.next) : x; };
         const int skip = of_box(boxes.rows.skip), end = of_box(boxes.rows.end),
                   item = of_box(boxes.item);
-        const CUtensorMap& map = kCached && skip < 0 ? maps.late[tensor] : maps.streamed[tensor];
         if (elected) {
 #pragma unroll
           for (int c = 0; c < kHead / 64; ++c) {
             if (c >= count) break;
-            load_box(map, filled, shared.slot(at) + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
+            load_box(*map, filled, shared.slot(at) + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
                      skip, end, head, item);
           }
         }
+        map = maps.streamed + tensor;
       }
     };
     // With small pages, a branch between the chunks of a box would make the loads fall behind.

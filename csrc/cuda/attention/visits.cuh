@@ -1,39 +1,16 @@
-// The blocks that a tile on tensor cores visits: all of its range, less those that a block mask
-// hides.
+// Tiling::seek for a warp, whose lanes ask about 32 blocks at a time.
 #pragma once
 
 #include "cuda/attention/launch.cuh"
 
 namespace torchkeel::cuda {
 
-template <Owns kOwns>
-using OrderOf = std::conditional_t<kOwns == Owns::kKeys, LatestFirst, Blocks<>>;
-
-// What the mask leaves of the block that lies as far ahead as this lane's number says. With
-// kInOneSquare, the tile has one head, and meets each block within a square of the mask.
-template <Owns kOwns, bool kInOneSquare>
-__device__ __forceinline__ Cover cover_ahead(const AttentionLaunch& launch, const Work& w,
-                                             const OrderOf<kOwns>& blocks) {
-  const int lane = threadIdx.x % 32;
-  if (lane >= blocks.left()) return Cover::kNone;
-  const Block block = blocks.ahead(lane);
-  if constexpr (kInOneSquare) {
-    constexpr bool kKeys = kOwns == Owns::kKeys;
-    return launch.p.mask.cover_around(w.s.index, block.head, kKeys ? block.first : w.row,
-                                      kKeys ? w.row : block.first);
-  }
-  return launch.tiling.cover(launch.p, w, 0, w.rows - 1,
-                             block.part(0, lesser(block.size, w.end - block.first)));
-}
-
-// Each warp that has one must follow it as a whole. It looks at the mask for 32 blocks at a time.
+// Each warp that has one must follow it as a whole. For kInOneSquare, see Tiling::cover_ahead.
 template <Owns kOwns, bool kMasked, bool kInOneSquare = false>
-class Visits : public OrderOf<kOwns> {
-  using Order = OrderOf<kOwns>;
-
+class Visits : public Blocks<kOwns> {
  public:
   __device__ __forceinline__ Visits(const AttentionLaunch& launch, const Work& w, int size)
-      : Order(w, size), launch_(launch), w_(w) {
+      : Blocks<kOwns>(w, size), launch_(launch), w_(w) {
     seek();
   }
 
@@ -41,7 +18,7 @@ class Visits : public OrderOf<kOwns> {
   __device__ __forceinline__ bool is_cut() const { return kMasked && (cut_ & 1); }
 
   __device__ __forceinline__ void next() {
-    Order::next();
+    Blocks<kOwns>::next();
     pass(1), seek();
   }
 
@@ -54,7 +31,8 @@ class Visits : public OrderOf<kOwns> {
   __device__ __forceinline__ void seek() {
     while (kMasked && launch_.p.mask && this->more() && (seen_ & 1) == 0) {
       if (known_ == 0) {
-        const Cover cover = cover_ahead<kOwns, kInOneSquare>(launch_, w_, *this);
+        const Cover cover = launch_.tiling.template cover_ahead<kInOneSquare>(launch_.p, w_, *this,
+                                                                              threadIdx.x % 32);
         seen_ = __ballot_sync(~0u, cover != Cover::kNone);
         cut_ = __ballot_sync(~0u, cover == Cover::kSome), known_ = 32;
       }
@@ -75,10 +53,11 @@ template <Owns kOwns>
 __device__ __forceinline__ void trim(const AttentionLaunch& launch, Work& w, int size) {
   Work searched = w;
   if (launch.p.mask.entries.head == 0) searched.heads.end = w.heads.begin + 1;
+  const int lane = threadIdx.x % 32;
   int begin = w.end, end = 0;
-  for (OrderOf<kOwns> blocks(searched, size); blocks.more(); blocks.skip(32)) {
-    if (cover_ahead<kOwns, true>(launch, w, blocks) == Cover::kNone) continue;
-    const int first = blocks.ahead(threadIdx.x % 32).first;
+  for (Blocks<kOwns> blocks(searched, size); blocks.more(); blocks.skip(32)) {
+    if (launch.tiling.cover_ahead<true>(launch.p, w, blocks, lane) == Cover::kNone) continue;
+    const int first = blocks.ahead(lane).first;
     begin = lesser(begin, first), end = greater(end, first + size);
   }
   w.begin = __reduce_min_sync(~0u, begin), w.end = lesser(w.end, __reduce_max_sync(~0u, end));
