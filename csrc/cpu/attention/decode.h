@@ -29,10 +29,11 @@ class DecodeTask {
   static constexpr int kPair = 2 * kLanes;
 
  public:
-  static constexpr int kStep = 16;
+  // Bytes leave it bound by its arithmetic, where a longer step spreads the fixed costs.
+  static constexpr int kStep = kBytes ? 32 : 16;
   // The error of a running sum grows with the number of its terms. So after this many keys the sums
   // are added to settled ones, and start again.
-  static constexpr int kSettleAfter = 128 * kStep;
+  static constexpr int kSettleAfter = 2048;
 
   DecodeTask(Arena& arena, const AttentionProblem& p, const Tiling&, const Scoring<Real>& scoring,
              const Partials<Real>& partials)
@@ -178,12 +179,12 @@ class DecodeTask {
     clear(sums_);
   }
 
-  // Where each token has about a page of memory to itself, some cores read half a step's pages
-  // faster than a whole one's. The shape decides, so that a view gives the bits of its copy.
+  // Where each token has about a page of memory to itself, some cores read 8 pages at a time
+  // faster than a whole step's. The shape decides, so that a view gives the bits of its copy.
   template <class T>
   TK_INLINE int step_of() const {
     const bool is_wide = int64_t{p_.kv_heads} * p_.head_size * sizeof(T) > 2048;
-    return Isa::kPrefersFewPages && is_wide ? kStep / 2 : kStep;
+    return Isa::kPrefersFewPages && is_wide ? 8 : kStep;
   }
 
   // Calls `f(heads, first head, KV head)`, where `heads` is a constant.
@@ -330,7 +331,7 @@ class DecodeTask {
           for (int j = 0; j < lesser(kLanes, count - i); ++j) x[(i + j) * kHeads] += added[j];
         });
       }
-      for (uint32_t hidden = ~seen[h] & ~(~0u << count); hidden != 0; hidden &= hidden - 1) {
+      for (uint32_t hidden = ~seen[h] & ~0u >> (32 - count); hidden != 0; hidden &= hidden - 1) {
         x[__builtin_ctz(hidden) * kHeads] = -kInfinity<Real>;
       }
     }
