@@ -6,7 +6,7 @@ import shlex
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from dependent import NEEDS, SUMS, USES, dependent_project, unpacked
+from dependent import NEEDS, SUMS, USES, bill_of, dependent_project, parts_of, unpacked
 from processes import run_python
 from projects import REPOSITORY
 from torchkeel_kit.cli import main
@@ -75,11 +75,26 @@ def test_its_libraries_suit_pages_of_64_kb(wheel, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(["--backend", "cuda"], "on such a machine"), (["--format", "conda"], "or build a wheel")],
+    [(["--backend", "rocm"], "Build for x86_64"), (["--format", "conda"], "or build a wheel")],
 )
 def test_what_cannot_be_cross_compiled_says_so(tmp_path, capfd, options, message):
     assert main(["build", str(REPOSITORY), "--arch=aarch64", f"--out={tmp_path}", *options]) == 2
     assert message in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_cuda_wheel_links_that_cpus_runtime(tmp_path, capfd):
+    options = ["--arch=aarch64", "--backend=cuda", "--receipt=ci", f"--out={tmp_path}"]
+    assert main(["build", str(REPOSITORY), *options]) == 0
+    (made,) = tmp_path.glob("*-manylinux_2_28_aarch64.whl")
+    capfd.readouterr()
+    assert main(["audit", "--json", str(made)]) == 0
+    (report,) = json.loads(capfd.readouterr().out)["artifacts"]
+    assert report["findings"] == []
+    assert [library["gpu_targets"] for library in report["libraries"]] == [["sm_90a"]] * 2
+    parts = parts_of(bill_of(unpacked(made, tmp_path / "site")))
+    assert "licenses" in parts["nvidia-cuda-runtime-cu12"]
+    assert not {"cuda-cudart-static_linux-64", "libstdcxx-devel_linux-64"} & {*parts}
 
 
 @pytest.mark.slow

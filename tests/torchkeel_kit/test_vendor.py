@@ -97,7 +97,7 @@ def test_a_named_folder_beats_the_submodule_which_beats_a_package(tmp_path, pin,
 
 def test_each_pinned_library_has_its_licence():
     pinned = {*toml_file.read(resources.PINS).table("headers")} - {"aten"}  # a part of torch
-    assert {path.stem for path in resources.LICENCES.iterdir()} == {*pinned, "cuda-runtime"}
+    assert {path.stem for path in resources.LICENCES.iterdir()} == pinned
 
 
 def test_each_submodule_is_at_its_pinned_commit():

@@ -1,9 +1,13 @@
 """NVIDIA's GPUs."""
 
+import os
+import platform
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from .. import resources, vendor
 from ..toolchains.compilers import Compilers, gcc
 from .protocol import Backend, Image
 
@@ -17,6 +21,18 @@ def _capability(target: str) -> int:
 def _meets(target: str, needs: str) -> bool:
     """sm_80 means that generation or later, and sm_90a that alone. <keel/gpu_targets.h> agrees."""
     return target == needs if needs.endswith("a") else _capability(target) >= _capability(needs)
+
+
+def toolkit(prefix: Path) -> Path:
+    """The folder with `include` and `lib`, in an environment of NVIDIA's packages."""
+    return prefix / "targets" / {"aarch64": "sbsa-linux"}.get(platform.machine(), "x86_64-linux")
+
+
+def runtime_folder(prefix: Path, architecture: str) -> Path:
+    """Where libcudart_static.a is for that CPU."""
+    if architecture == platform.machine():
+        return toolkit(prefix) / "lib"
+    return vendor.resolve(vendor.pin("cuda-runtime"), resources.ROOT).include / "lib"
 
 
 class Cuda(Backend):
@@ -37,6 +53,11 @@ class Cuda(Backend):
             "CUDACXX": str(host.prefix / "bin" / "nvcc"),
             "CUDAHOSTCXX": shlex.split(host.variables["CXX"])[0],
         }
+        if architecture != platform.machine():
+            # Its headers suit every CPU.
+            flags = [f"--target-directory={toolkit(host.prefix).name}"]
+            flags += [f"-L{runtime_folder(host.prefix, architecture)}"]
+            device["NVCC_APPEND_FLAGS"] = " ".join([*flags, os.getenv("NVCC_APPEND_FLAGS", "")])
         return replace(host, variables={**host.variables, **device})
 
     def flags(

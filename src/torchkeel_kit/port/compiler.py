@@ -176,11 +176,7 @@ class Compiler:
             *(f"-l{name}" for name in extension.libraries),
             *(flag for flag in extension.extra_link_args if "rpath" not in flag),
         ]
-        cuda = (
-            [f"-L{self.tools.cuda_folders('lib')[0]}", "-lcudart_static"]
-            if extension.needs_cuda
-            else []
-        )
+        cuda = [f"-L{self.tools.cuda_runtime}", "-lcudart_static"] if extension.needs_cuda else []
         done = self._run(
             [
                 *(

@@ -47,7 +47,7 @@ def _joined(flags: Iterable[str]) -> Iterator[str]:
 def common(tools: Toolchain, cuda: bool) -> list[str]:
     """What the support library is compiled with too."""
     major, minor = map(int, OLDEST_TORCH.split("."))
-    folders = [*tools.includes, *(tools.cuda_folders("include") if cuda else ())]
+    folders = [*tools.includes, *(tools.cuda_includes if cuda else ())]
     return [
         "-w",
         f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000",

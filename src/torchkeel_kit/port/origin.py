@@ -18,6 +18,7 @@ def of(found: Source, prepared: Prepared, compiler: Compiler) -> Origin:
     folders = [toolchains.install(name, dependencies=False) for name in extras]
     folders.append(Path(chain.compilers.variables["KEEL_LIBSTDCXX"]).parents[1])
     known: list[Path] = [*folders, *chain.includes]
+    known += [chain.cuda_runtime] if chain.has_cuda else []
     # The scratch folder has the objects, and the copy of the sources.
     places = inputs.Places(
         prepared.top, compiler.scratch, chain.host, chain.compilers.prefix, known

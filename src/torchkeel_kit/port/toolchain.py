@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import backends, toolchains
+from ..backends import cuda
 from ..errors import InputError
 from ..toml_file import suggest
 from ..toolchains import host
@@ -47,11 +48,14 @@ class Toolchain:
         (python,) = toolchains.install("python", dependencies=False).glob("include/python3*")
         return [*headers.folders(), python, *([self.host / "include"] if self.host else [])]
 
-    def cuda_folders(self, kind: str) -> list[Path]:
-        """`include` or `lib`."""
+    @cached_property
+    def cuda_includes(self) -> list[Path]:
         libraries = toolchains.install("cuda-libraries", dependencies=False)
-        prefixes = [self.compilers.prefix, *([libraries] if kind == "include" else [])]
-        return [prefix / "targets" / f"{self.architecture}-linux" / kind for prefix in prefixes]
+        return [cuda.toolkit(prefix) / "include" for prefix in (self.compilers.prefix, libraries)]
+
+    @cached_property
+    def cuda_runtime(self) -> Path:
+        return cuda.runtime_folder(self.compilers.prefix, self.architecture)
 
     @cached_property
     def forced_targets(self) -> list[str]:
@@ -79,7 +83,10 @@ class Toolchain:
 
     def variables(self) -> dict[str, str]:
         """Those that compilers and build scripts run under."""
-        variables = {name: self.compilers.variables[name] for name in ("PATH", "CC", "CXX")}
+        wanted = ("PATH", "CC", "CXX", "NVCC_APPEND_FLAGS")
+        variables = {
+            name: text for name, text in self.compilers.variables.items() if name in wanted
+        }
         if self.has_cuda:
             spelt = (re.sub(r"(\w+)_(\d+)(\d)", r"\2.\3\1", target) for target in self.targets)
             listed = (re.sub(r"compute(a?)", r"\1+PTX", word).replace("sm", "") for word in spelt)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from .. import resources
+from .. import resources, vendor
 from ..conda import installed
 from . import Part, of_conda, texts_of
 
@@ -100,13 +100,21 @@ def parts(read: Iterable[Path], places: Places) -> list[Part]:
 
 
 def _runtimes(toolchain: Path) -> list[Part]:
+    packages = [p for p in installed.packages(toolchain) if _RUNTIMES.fullmatch(p.name)]
+    # Beside a gcc for aarch64, an nvcc for x86-64 brings runtimes that nothing is linked with.
+    crosses = any(package.name.endswith("linux-aarch64") for package in packages)
     found = []
-    for package in installed.packages(toolchain):
-        if _RUNTIMES.fullmatch(package.name):
-            if package.name.startswith("lib"):
-                kept = [*toolchain.glob("share/licenses/gcc/*")]
-            else:
-                kept = [resources.LICENCES / "cuda-runtime.txt"] * package.name.startswith("cuda")
-            part = of_conda(package)
-            found.append(msgspec.structs.replace(part, texts=texts_of(kept) or part.texts))
+    for package in packages:
+        part, is_foreign = of_conda(package), crosses and package.name.endswith("linux-64")
+        if package.name.startswith("lib"):
+            if is_foreign:
+                continue
+            kept = [*toolchain.glob("share/licenses/gcc/*")]
+        else:
+            kept = [resources.LICENCES / "cuda-runtime.txt"] * package.name.startswith("cuda")
+        if is_foreign and "cudart" in package.name:
+            pin = vendor.pin("cuda-runtime")
+            purl = f"pkg:pypi/{pin.wheel}@{pin.version}"
+            part = Part(pin.wheel, pin.version, pin.sha256, part.licence, purl=purl)
+        found.append(msgspec.structs.replace(part, texts=texts_of(kept) or part.texts))
     return found

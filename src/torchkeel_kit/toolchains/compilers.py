@@ -34,10 +34,9 @@ def _base(toolchain: str, architecture: str) -> str:
         raise InputError(
             f"no compiler is pinned for {architecture}. Choose from: {', '.join(ARCHITECTURES)}."
         )
-    native = architecture == platform.machine()
-    if architecture == "x86_64" and native:
+    if architecture == platform.machine() == "x86_64":
         return _BASE
-    if architecture == "aarch64" and toolchain in (_BASE, *["cuda"] * native):
+    if architecture == "aarch64" and toolchain in (_BASE, "cuda"):
         return architecture
     remedy = "Build it on such a machine." if toolchain in (_BASE, "cuda") else "Build for x86_64."
     raise InputError(

@@ -142,6 +142,14 @@ def test_a_cuda_port_suits_both_majors_and_every_gpu_asked_for(for_cuda):
 
 
 @pytest.mark.slow
+def test_a_cuda_port_for_aarch64(for_cuda, tmp_path):
+    variables = {**os.environ, "KEEL_CUDA_TARGETS": "sm_90a"}
+    done = port(for_cuda.parents[1], "--arch", "aarch64", "--out", tmp_path, env=variables)
+    assert done.stdout.endswith("-manylinux_2_28_aarch64.whl\n")
+    assert "licence" not in done.stderr
+
+
+@pytest.mark.slow
 def test_a_cuda_port_runs_beside_both_majors(for_cuda):
     sh(
         f"{KEEL} matrix {for_cuda} --test {shlex.quote(shlex.join(['python', '-c', USE]))}",
