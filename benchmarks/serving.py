@@ -12,6 +12,7 @@ from case import Amount, Case, Contest
 from grouped import skewed
 from results import OURS
 from torch import Tensor, bfloat16, float8_e4m3fn, int8
+from workloads import skewed_lengths
 
 import torchkeel
 from torchkeel.flash_attn import flash_attn_with_kvcache
@@ -20,6 +21,7 @@ _PEER = "torchkeel, in bf16"
 _NAMES = {float8_e4m3fn: "FP8", int8: "int8"}
 # A power of two, so that bf16 holds the very same values.
 _SCALE = 1 / 32
+_PAGE_SIZE = 16
 
 
 def _stored(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> tuple[Tensor, Tensor]:
@@ -36,17 +38,26 @@ class _Attention:
     batch: int
     length: int
     heads: tuple[int, int] = 32, 8
-    decodes: bool = True  # or else there is a query of 8 bits for each key
+    decodes: bool = True  # or else there is a query for each key
+    narrow_queries: bool = False
+    is_skewed: bool = False  # then `length` is the mean
+    is_paged: bool = False
 
     def describe(self) -> str:
         shape = f"{self.batch} x {self.length} x {self.heads[0]}/{self.heads[1]} x 128"
-        return f"{'decode ' * self.decodes}attention {_NAMES[self.dtype]}, {shape}"
+        kind = _NAMES[self.dtype] + " keys and values" * (not self.narrow_queries)
+        layout = ", skewed" * self.is_skewed + f", in pages of {_PAGE_SIZE}" * self.is_paged
+        return f"{'decode ' * self.decodes}attention {kind}, {shape}{layout}"
 
     def tiny(self) -> "_Attention":
         return replace(self, batch=1, length=32)
 
     def contest(self) -> Contest:
-        rows = 1 if self.decodes else self.length, self.length, self.length
+        lengths = (
+            skewed_lengths(self.batch, self.length).tolist() if self.is_skewed else [self.length]
+        )
+        room = -(-max(lengths) // _PAGE_SIZE) * _PAGE_SIZE
+        rows = 1 if self.decodes else room, room, room
         stored, wide = zip(
             *(
                 _stored((self.batch, length, heads, 128), self.dtype, self.device)
@@ -54,18 +65,35 @@ class _Attention:
             ),
             strict=True,
         )
-        inputs = (wide[0], *stored[1:]) if self.decodes else stored
+        q = (stored if self.narrow_queries else wide)[0]
         scale = torch.tensor(_SCALE, device=self.device)
-        scales = {f"{name}_descale": scale for name in "qkv"[self.decodes :]}
-        call = flash_attn_with_kvcache if self.decodes else torchkeel.attention
+        scales = {f"{name}_descale": scale for name in "qkv"[not self.narrow_queries :]}
+        call = partial(flash_attn_with_kvcache if self.decodes else torchkeel.attention)
+        used = torch.tensor(lengths, dtype=torch.int32, device=self.device).expand(self.batch)
+        if self.is_skewed:
+            call = partial(call, cache_seqlens=used)
+        caches = [*stored[1:], *wide[1:]]
+        if self.is_paged:
+            order = torch.randperm(self.batch * room // _PAGE_SIZE, device=self.device)
+            pages = (t.view(len(order), _PAGE_SIZE, *t.shape[2:]) for t in caches)
+            caches = [t.view(torch.uint8)[order.argsort()].view(t.dtype) for t in pages]
+            call = partial(call, block_table=order.view(self.batch, -1).int())
 
         def reference(dtype: torch.dtype) -> Tensor:
-            return _by_torch(dtype, *wide, causal=False)
+            each = zip(*(t.split(1) for t in wide), used.tolist(), strict=True)
+            return torch.cat(
+                [_by_torch(dtype, q, k[:, :n], v[:, :n], False) for q, k, v, n in each]
+            )
 
-        flops = 4 * wide[0].numel() * self.length
-        amount = Amount(bfloat16, flops, sum(t.nbytes for t in (*inputs, wide[0])))
-        rivals = {OURS: partial(call, *inputs, **scales), _PEER: partial(call, *wide)}
-        return Contest(rivals, bfloat16, reference, amount)
+        keys = int(used.sum())
+        moved = q.nbytes + wide[0].nbytes + 2 * keys * stored[1][0, 0].nbytes
+        rivals = {
+            OURS: partial(call, q, *caches[:2], **scales),
+            _PEER: partial(call, wide[0], *caches[2:]),
+        }
+        return Contest(
+            rivals, bfloat16, reference, Amount(bfloat16, 4 * q[0].numel() * keys, moved)
+        )
 
 
 def _by_torch(dtype: torch.dtype, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
@@ -101,7 +129,8 @@ class _Experts:
         w, wide_w = _stored((self.groups, self.n, self.k), float8_e4m3fn, self.device)
         full = partial(torch.full, fill_value=_SCALE, device=self.device)
         scales = {"w_scale": full((self.groups, self.k // 128, self.n // 128))}
-        scales |= {"x_scale": full((self.rows,))} if self.both else {}
+        if self.both:
+            scales = {"x_scale": full((self.rows,)), "w_scale": full((self.groups, self.n))}
         product = partial(torchkeel.grouped_mm, offs=offs)
 
         def reference(dtype: torch.dtype) -> Tensor:
@@ -113,6 +142,9 @@ class _Experts:
             OURS: partial(product, left, w.mT, **scales),
             _PEER: partial(product, wide_x, wide_w.mT),
         }
+        if self.both:
+            theirs = partial(torch._scaled_grouped_mm, x, w.mT, *scales.values(), offs)
+            rivals["torch scaled_grouped_mm"] = partial(theirs, out_dtype=bfloat16)
         moved = left.nbytes + sum(map(bool, sizes)) * w[0].nbytes + 2 * self.rows * self.n
         return Contest(rivals, bfloat16, reference, Amount(bfloat16, 2 * x.numel() * self.n, moved))
 
@@ -152,7 +184,11 @@ class _Step:
 
 _ROWS = [
     _Attention("Q1", "cuda", float8_e4m3fn, 64, 4096),
-    _Attention("Q2", "cuda", float8_e4m3fn, 2, 8192, (16, 16), decodes=False),
+    _Attention("Q1-paged", "cuda", float8_e4m3fn, 64, 4096, is_paged=True),
+    _Attention("Q1-skewed", "cuda", float8_e4m3fn, 64, 2048, is_skewed=True),
+    _Attention("Q1-skewed-paged", "cuda", float8_e4m3fn, 64, 2048, is_skewed=True, is_paged=True),
+    _Attention("Q2", "cuda", float8_e4m3fn, 2, 8192, (16, 16), decodes=False, narrow_queries=True),
+    _Attention("Q2-bf16", "cuda", float8_e4m3fn, 2, 8192, (16, 16), decodes=False),
     _Experts("Q3", "cuda", 128, 512, 2048, 768),
     _Experts("Q4", "cuda", 128, 32768, 2048, 768, both=True),
     _Attention("Q5", "cpu", int8, 1, 16384),

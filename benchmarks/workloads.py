@@ -121,7 +121,7 @@ class Workload:
         return self.rule(b[:, None, None, None], b[:1], q[None, None, rows, None], k)
 
 
-def _skewed(count: int, mean: int) -> Tensor:
+def skewed_lengths(count: int, mean: int) -> Tensor:
     """Log-normal, with a deviation of 1."""
     shares = torch.randn(count, generator=torch.Generator().manual_seed(0)).exp()
     return (shares * mean / shares.mean()).round().clamp(min=1).int()
@@ -137,7 +137,7 @@ def _documents(row: Row) -> Rule:
     """Of 500 tokens; or else skewed with a mean of 1024, and causal but for their first 128."""
     if row.pairs == "documents":
         return lambda b, h, q, k: q // 500 == k // 500
-    lengths = _skewed(max(row.length // 1024, 1), 1024)
+    lengths = skewed_lengths(max(row.length // 1024, 1), 1024)
     lengths[-1] += row.length  # so that they reach the end
     number, starts = _numbered(lengths, row.device)
     first = starts[number]
@@ -145,7 +145,7 @@ def _documents(row: Row) -> Rule:
 
 
 def _packed(row: Row) -> tuple[tuple[int, int, int], Rule, dict[str, Any]]:
-    keys = _skewed(row.batch, row.length)
+    keys = skewed_lengths(row.batch, row.length)
     queries = keys.clamp(max=row.queries) if row.queries else keys.clone()
     queries[: row.prefills] = keys[: row.prefills].clamp(max=512)
     (of_q, q_starts), (of_k, k_starts) = (_numbered(n, row.device) for n in (queries, keys))
@@ -179,7 +179,11 @@ def draw(row: Row) -> Workload:
         shape, rule, lengths = _packed(row)
     else:
         is_ragged = row.layout == "ragged"
-        ends = _skewed(row.batch, row.length) if is_ragged else torch.full([row.batch], row.length)
+        ends = (
+            skewed_lengths(row.batch, row.length)
+            if is_ragged
+            else torch.full([row.batch], row.length)
+        )
         shape, ends = (
             (row.batch, row.queries or row.length, int(ends.max())),
             ends.to(row.device, torch.int32),

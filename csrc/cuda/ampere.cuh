@@ -1,10 +1,16 @@
-// The instructions of sm_80 and later that the tensor-core kernels use, on 16-bit types.
+// The instructions that the tensor-core kernels use on 16-bit types. Most need sm_80.
 #pragma once
 
 #include "common/math.h"
 #include "gpu/convert.cuh"
 
 namespace torchkeel::cuda {
+
+// fp16, for a kernel that keeps to the instructions of sm_75.
+struct turing : fp16 {};
+
+template <class T>
+constexpr bool kIsTuring = std::is_same_v<T, turing>;
 
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -31,8 +37,9 @@ __device__ __forceinline__ int swizzled(int row, int piece) {
 template <class T>
 __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   uint32_t pair;
-  if constexpr (std::is_same_v<T, fp16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (std::is_base_of_v<fp16, T>) {
+    const __half2 halves = __floats2half2_rn(low, high);
+    memcpy(&pair, &halves, sizeof(pair));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
@@ -51,6 +58,11 @@ __device__ __forceinline__ float half_of(uint32_t pair, bool high) {
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(bytes)
+               : "memory");
+}
+
+__device__ __forceinline__ void copy_async(float* to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
 }
 
@@ -120,7 +132,15 @@ __device__ __forceinline__ void mma(float* c, const uint32_t* a, uint32_t b0, ui
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (std::is_same_v<T, fp16>) {
+  if constexpr (kIsTuring<T>) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+          "{%0, %1, %2, %3};"
+          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+    }
+  } else if constexpr (std::is_same_v<T, fp16>) {
     TK_MMA("f16");
   } else {
     TK_MMA("bf16");

@@ -51,6 +51,18 @@ __device__ __forceinline__ uint4 widened(uint32_t first, uint32_t second) {
           pair_of<T, Stored, 0, 1>(second), pair_of<T, Stored, 2, 3>(second)};
 }
 
+// The reverse, for four of T. From sm_89 on.
+template <class T>
+__device__ __forceinline__ uint32_t narrowed_to_e4m3(uint32_t first, uint32_t second) {
+  uint32_t four;
+  asm("{.reg .b16 a, b; cvt.rn.satfinite.e4m3x2.f32 a, %2, %1;"
+      "cvt.rn.satfinite.e4m3x2.f32 b, %4, %3; mov.b32 %0, {a, b};}"
+      : "=r"(four)
+      : "f"(half_of<T>(first, false)), "f"(half_of<T>(first, true)), "f"(half_of<T>(second, false)),
+        "f"(half_of<T>(second, true)));
+  return four;
+}
+
 // `with_byte_type` for kernels, whose type is never kNone.
 template <class F>
 __device__ __forceinline__ void with_stored(ByteType type, F f) {

@@ -43,6 +43,7 @@ gpu::Device<Path> inspect(int device) {
              "both sm_", capability, " and compute_", capability, ".");
   const Path best = has_usable_code("sm_90a", capability)  ? Path::kSm90
                     : has_usable_code("sm_80", capability) ? Path::kSm80
+                    : has_usable_code("sm_75", capability) ? Path::kSm75
                                                            : Path::kPortable;
   // Only sm_90a code is sure to hold the wait, and older drivers can't capture such a launch.
   int driver = 0;

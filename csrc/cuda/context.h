@@ -5,8 +5,8 @@
 
 namespace torchkeel::cuda {
 
-enum class Path { kPortable, kSm80, kSm90 };
-inline constexpr const char* kPathNames[] = {"portable", "sm80", "sm90"};
+enum class Path { kPortable, kSm75, kSm80, kSm90 };
+inline constexpr const char* kPathNames[] = {"portable", "sm75", "sm80", "sm90"};
 
 struct Context : gpu::Context {
   // The best path that this build has for this GPU, and that TORCHKEEL_CUDA allows.

@@ -42,9 +42,9 @@ struct Ring {
   static constexpr int kArrivals = kEveryLane ? 32 : 1;
   Barrier filled[kStages], drained[kStages];
 
-  __device__ void init(int readers) {
+  __device__ void init(int readers, int writing_threads = kArrivals) {
     for (int i = 0; i < kStages; ++i)
-      filled[i].init(kArrivals), drained[i].init(readers * kArrivals);
+      filled[i].init(writing_threads), drained[i].init(readers * kArrivals);
   }
 
   __device__ void wait_drained(RingPosition<kStages> at) { drained[at.stage].wait(at.phase ^ 1); }

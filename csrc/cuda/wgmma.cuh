@@ -4,6 +4,7 @@
 // rows or across them.
 #pragma once
 
+#include "common/bytes.h"
 #include "cuda/ampere.cuh"
 
 namespace torchkeel::cuda {
@@ -123,6 +124,31 @@ TK_WIDTH(96, 48, 49, 50, 51, 52, 53, 54, 55)
 TK_WIDTH(128, 64, 65, 66, 67, 68, 69, 70, 71)
 TK_WIDTH(192, 96, 97, 98, 99, 100, 101, 102, 103)
 TK_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, 135)
+
+// In FP8 it has 32 terms, which lie along the depth. Here two of them count as one. Its sums keep
+// only about 14 bits, so callers add no more than 128 terms before they go on in float32.
+#define TK_FP8_PRODUCT(type) \
+  "wgmma.mma_async.sync.aligned.m64n128k32.f32." type "." type " {" TK_NAMES_64 "}, "
+#define TK_ISSUE_FP8(T)                                                                       \
+  template <int kTerm, class A, class B>                                                      \
+  __device__ __forceinline__ void issue(T, float (&d)[64], A a, B b, int add) {               \
+    asm volatile(TK_BEGIN(64) TK_DESCRIBE("a", 65, 66) TK_DESCRIBE("b", 67, 68)               \
+                     TK_FP8_PRODUCT(#T) "a, b, p, 1, 1;}"                                     \
+                 : TK_SUMS_64(0)                                                              \
+                 : "r"(add), "r"(a.low_word), "n"(A::offset(kTerm)), "r"(b.low_word),         \
+                   "n"(B::offset(kTerm)));                                                    \
+  }                                                                                           \
+  template <int kTerm, class B>                                                               \
+  __device__ __forceinline__ void issue(T, float (&d)[64], const uint32_t* a, B b, int add) { \
+    asm volatile(TK_BEGIN(64) TK_DESCRIBE("b", 69, 70)                                        \
+                     TK_FP8_PRODUCT(#T) "{%65, %66, %67, %68}, b, p, 1, 1;}"                  \
+                 : TK_SUMS_64(0)                                                              \
+                 : "r"(add), "r"(a[kTerm / 4]), "r"(a[kTerm / 4 + 1]), "r"(a[kTerm / 4 + 2]), \
+                   "r"(a[kTerm / 4 + 3]), "r"(b.low_word), "n"(B::offset(kTerm)));            \
+  }
+
+TK_ISSUE_FP8(e4m3)
+TK_ISSUE_FP8(e5m2)
 
 }  // namespace wgmma
 

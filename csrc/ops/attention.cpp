@@ -196,7 +196,7 @@ void with_cache(Stack& stack) {
     p.k = as_heads(k_cache, k_cache.mutable_data_ptr());
     p.v = as_heads(v_cache, v_cache.mutable_data_ptr());
     backend::append_to_cache(p, append, launch.context());
-    if (rotated) p.q = append.rotated_q;
+    if (rotated) p.q = append.rotated_q, p.query_bytes = ByteType::kNone;
   }
   p.k = inputs.cache(k_cache), p.v = inputs.cache(v_cache);
   if (q->numel() > 0) backend::attention(p, launch.context());

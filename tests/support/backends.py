@@ -13,7 +13,7 @@ PATHS = {
         "x86_64": ["portable", "avx2", "avx512", "avx512_bf16", "amx"],
         "aarch64": ["portable", "neon", "neon_bf16"],
     }[platform.machine()],
-    "cuda": ["portable", "sm80", "sm90"],
+    "cuda": ["portable", "sm75", "sm80", "sm90"],
     "rocm": ["portable", "ck"],
     "xpu": ["portable", "agnostic", "xe"],
 }

@@ -75,7 +75,8 @@ struct AttentionProblem {
   int left, right;  // the window; kMostRows where it hides nothing
   int splits;       // 0 leaves the choice to the backend
 
-  ByteType bytes;  // of k and v, unless they are of `dtype`
+  ByteType bytes;        // of k and v, unless they are of `dtype`
+  ByteType query_bytes;  // that q was widened from, and that still holds each of its numbers
   Descale q_descale, k_descale, v_descale;
 
   TK_INLINE bool has_bytes() const { return bytes != ByteType::kNone; }

@@ -18,6 +18,8 @@ struct Encoding {
     int shift;
 
     TK_INLINE int64_t at(int64_t i) const { return (i >> shift) * stride; }
+    // Whether a block's side has one scale throughout.
+    TK_INLINE bool is_steady() const { return stride == 0 || shift >= kScaleBlockShift; }
   };
 
   ByteType bytes;

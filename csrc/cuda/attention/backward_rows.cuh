@@ -7,10 +7,11 @@ namespace torchkeel::cuda {
 
 // The gradients that a backward kernel makes. Past head size 128, registers hold only one at a
 // time.
-enum class Pass { kQueries, kKeysAndValues, kKeys, kValues, kAll, kBias };
+enum class Pass { kQueries, kKeysAndValues, kKeys, kValues, kAll, kBias, kBiasByQueries };
 
 template <Pass kPass>
-constexpr Owns kOwnsIn = kPass == Pass::kQueries ? Owns::kQueries : Owns::kKeys;
+constexpr Owns kOwnsIn =
+    kPass == Pass::kQueries || kPass == Pass::kBiasByQueries ? Owns::kQueries : Owns::kKeys;
 
 template <int kHead, class F>
 void for_each_pass(F&& f) {
@@ -23,17 +24,29 @@ void for_each_pass(F&& f) {
   }
 }
 
+// For a kernel that has kAll. Clearing and rounding the sums of q's gradient takes as long as two
+// products with several hundred keys. Packed sequences differ in length, and the longer ones have
+// most of the work.
+inline bool takes_one_pass(const AttentionProblem& p, const AttentionGradients& g) {
+  const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
+                      (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
+  return !g.is_deterministic && seen >= 400;
+}
+
 // Each of these gets a loop of its own, so that the common ones need no registers for the last.
-enum class Scores { kPlain, kDropped, kAny };
+enum class Scores { kPlain, kDropped, kBiased, kAny };
 
 // Calls `f` with the call's Scores, as a constant. Models that train with dropout have small heads.
-template <class T, int kHead, class F>
+template <class T, int kHead, Form kForm, class F>
 __device__ __forceinline__ void with_scores(const AttentionLaunch& launch, F f) {
   if constexpr (sizeof(T) == 2) {
     const bool has_peaks = __shfl_sync(~0u, __ldg(launch.g.has_peaks), 0) != 0;
     if (launch.scoring.is_plain() && !has_peaks)
       return f(std::integral_constant<Scores, Scores::kPlain>{});
-    if constexpr (kHead == 64) {
+    if constexpr (kForm == Form::kPairs && kHead <= 128) {
+      if (launch.scoring.changes == (feature::kGain | feature::kBias) && !has_peaks)
+        return f(std::integral_constant<Scores, Scores::kBiased>{});
+    } else if constexpr (kHead == 64) {
       if (launch.scoring.changes == feature::kDropout && !has_peaks)
         return f(std::integral_constant<Scores, Scores::kDropped>{});
     }
@@ -48,9 +61,10 @@ struct BackwardRows : OwnRows {
   static constexpr bool kOwnsKeys = kOwns == Owns::kKeys;
   // Whether the pass makes the gradient of the scores, and of v.
   static constexpr bool kScores = kPass != Pass::kValues;
-  static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys && kPass != Pass::kBias;
+  static constexpr bool kBias = kPass == Pass::kBias || kPass == Pass::kBiasByQueries;
+  static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys && !kBias;
   // Whether it sums over its rows, so that those past the end must give zeros.
-  static constexpr bool kSumsRows = kPass == Pass::kAll || kPass == Pass::kBias;
+  static constexpr bool kSumsRows = kPass == Pass::kAll || kBias;
 
   Statistics own[2];
   bool has_peaks;
@@ -81,6 +95,7 @@ struct BackwardRows : OwnRows {
   template <int kCount, class Pairs>
   __device__ __forceinline__ void begin(const AttentionLaunch& launch, const Work& w, Step step,
                                         const Pairs& pairs, float (&x)[kCount]) const {
+    if constexpr (kCase == Scores::kBiased) pairs.add_bias(x, launch.scoring.gain);
     if constexpr (kCase != Scores::kAny) weigh(launch, w, step, pairs, x);
     if constexpr (kCase == Scores::kDropped) {
       // A weight's sign says whether it is kept.
@@ -173,8 +188,7 @@ struct BackwardRows : OwnRows {
 #pragma unroll
     for (int e = 0; e < kCount && kScores; ++e) grads[e] -= known(step, e).delta;
     // A bias is added after the changes, so its gradient has none of their derivatives.
-    change<MathOf<T>, kOwns, kScores && kPass != Pass::kBias>(scoring, w, step.block, pairs, x,
-                                                              grads);
+    change<MathOf<T>, kOwns, kScores && !kBias>(scoring, w, step.block, pairs, x, grads);
     if (has_peaks) {
 #pragma unroll
       for (int e = 0; e < kCount; ++e) x[e] -= peak(launch, w, step.block, e);

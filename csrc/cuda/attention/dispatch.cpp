@@ -15,6 +15,7 @@ using keel::receipt::has;
 // The best path for a problem that suits_tuned. `like_out` is as for `features_of`.
 Path usable_path(const AttentionProblem& p, const Heads& like_out, Path best) {
   if (greater(p.scores.bias.query, p.scores.bias.key) > INT32_MAX) return Path::kPortable;
+  if (best == Path::kSm75 && !suits_sm75(p)) return Path::kPortable;
   const Features needed = features_of(p, like_out);
   const bool widens = size_of(p.dtype) == 2 && p.widest() <= 256;
   return lesser(best, size_of(p.dtype) == 2 && suits_sm90(p, needed) ? Path::kSm90
@@ -63,6 +64,11 @@ bool in_tiles(const AttentionProblem& p, Path path, const Context& context) {
     }
     return false;
   }
+  if constexpr (has("attention_bytes_sm90", kTypeName<T>, kHead)) {
+    if (p.has_bytes() && path >= Path::kSm90)
+      return attention_bytes_sm90<T, kHead>(p, context), true;
+  }
+  if (p.has_bytes()) path = Path::kSm80;
   if (has_pairs(p) || p.has_bytes()) return in_tiles<Form::kPairs, T, kHead>(p, path, context);
   // float32 has no kernel for caches alone.
   constexpr Form kForCaches = sizeof(T) == 4 ? Form::kPairs : Form::kCache;
@@ -95,7 +101,11 @@ bool prefers_tiles(const AttentionProblem& p, Path path) {
 template <Family kFamily, class T, int kHead>
 Served forward(const AttentionProblem& p, const Context& context) {
   const Path path = usable_path(p, p.q, context.path);
-  if (path == Path::kPortable) return Served::kNo;
+  if (path == Path::kSm75 && (kFamily != Family::kDecode || prefers_tiles(p, path))) {
+    if constexpr (has("attention_forward_sm75", kHead))
+      return attention_sm75<kHead>(p, context), Served::kYes;
+  }
+  if (path < Path::kSm80) return Served::kNo;
   if (kFamily != Family::kDecode || is_wide<T, kHead>() || prefers_tiles(p, path)) {
     if (in_tiles<T, kHead>(p, path, context)) return Served::kYes;
   }
@@ -125,11 +135,18 @@ template <class T, int kHead>
 Served backward(const AttentionProblem& given, const AttentionGradients& g,
                 const Context& context) {
   const Path path = usable_path(given, g.out, context.path);
-  if (path == Path::kPortable || sizeof(T) == 8) return Served::kNo;
+  if constexpr (has("attention_backward_sm75", kHead)) {
+    if (path == Path::kSm75) return attention_backward_sm75<kHead>(given, g, context), Served::kYes;
+  }
+  if (path < Path::kSm80 || sizeof(T) == 8) return Served::kNo;
   const AttentionProblem p = with_block_mask(given, context);
   if (!(has_pairs(p) ? backward<Form::kPairs, T, kHead>(p, g, path, context)
                      : backward<Form::kPlain, T, kHead>(p, g, path, context))) {
     return Served::kNo;
+  }
+  if constexpr (has("attention_bias_sm90", kTypeName<T>)) {
+    if (g.bias.data && path >= Path::kSm90 && kHead <= 128 && g.bias.queries > 1 && g.bias.keys > 1)
+      return bias_gradient_sm90<T>(p, g, context), Served::kAndBias;
   }
   if constexpr (has("attention_bias_sm80", kTypeName<T>)) {
     if (g.bias.data) return bias_gradient_sm80<T>(p, g, context), Served::kAndBias;

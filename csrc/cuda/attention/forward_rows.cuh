@@ -13,6 +13,21 @@ struct ForwardRows : OwnRows {
 
   using OwnRows::OwnRows;
 
+  // For keys and values of 8 bits. Where it can, the softmax takes the products as they are, and
+  // their scale into its factor.
+  __device__ __forceinline__ void descale(const AttentionLaunch& launch, const Work& w,
+                                          int kv_head) {
+    const float scale = launch.p.product_descale(w.s.index, kv_head);
+    const bool folds = !launch.scoring.has(feature::kGain) && scale > 0x1p-40f && scale < 0x1p40f;
+    gain_ = folds ? 1 : scale, unit_ = folds ? scale : 1, per_unit_ = 1 / unit_;
+    descale_values(launch.p, w, kv_head);
+  }
+
+  __device__ __forceinline__ void descale_values(const AttentionProblem& p, const Work& w,
+                                                 int kv_head) {
+    value_scale_ = p.v_descale.at(w.s.index, kv_head);
+  }
+
   // Turns products with a block of keys into weights. Earlier sums then need `correct`.
   template <int kCount, class Pairs>
   __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w,
@@ -34,7 +49,7 @@ struct ForwardRows : OwnRows {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float share = __saturatef(FastMath::log2(softmax[r].sum) / AttentionLaunch::kMostSlack);
-      limit_[r] = __fmaf_rd(share, launch.most_slack, softmax[r].peak);
+      limit_[r] = __fmaf_rd(share, launch.most_slack * per_unit_, softmax[r].peak);
       alarm_[r] =
           limit_[r] >= 0 && offset_[r] != -kInfinity<float> ? __float_as_int(limit_[r]) : INT_MIN;
       asm volatile("" : "+r"(alarm_[r]));
@@ -45,11 +60,15 @@ struct ForwardRows : OwnRows {
   __device__ __forceinline__ void score(const AttentionLaunch& launch, const Work& w,
                                         const Block& block, const Pairs& pairs,
                                         float (&x)[kCount]) {
+    if (gain_ != 1) {
+#pragma unroll
+      for (float& product : x) product *= gain_;
+    }
     change<MathOf<T>, Owns::kQueries>(launch.scoring, w, block, pairs, x);
     pairs.hide(x, -kInfinity<float>);
     mask(w, block, x, -kInfinity<float>);
     raised_ = sizeof(T) == 4 || may_pass_limits(x);
-    if (raised_) follow_peaks(launch.scoring, x);
+    if (raised_) follow_peaks(launch.scoring.factor * unit_, x);
   }
 
   template <int kBegin, int kEnd, int kCount>
@@ -60,7 +79,7 @@ struct ForwardRows : OwnRows {
     float step[2] = {};
 #pragma unroll
     for (int e = kBegin; e < kEnd; ++e) {
-      x[e] = FastMath::exp2(x[e] * launch.scoring.factor - base[row_of(e)]);
+      x[e] = FastMath::exp2(x[e] * (launch.scoring.factor * unit_) - base[row_of(e)]);
       (sizeof(T) == 4 ? step[row_of(e)] : softmax[row_of(e)].sum) += x[e];
     }
     if (sizeof(T) == 4) softmax[0].sum += step[0], softmax[1].sum += step[1];
@@ -97,7 +116,8 @@ struct ForwardRows : OwnRows {
     Softmax all = softmax[r];
     all.sum += gpu::exchange(all.sum, 1);
     all.sum += gpu::exchange(all.sum, 2);
-    float factor = scoring.boost * launch.p.v_descale.at(w.s.index, w.head);
+    all.peak *= unit_;
+    float factor = scoring.boost * value_scale_;
     if (takes_sink && scoring.given.sinks != nullptr) {
       const float sink = scoring.sink(w, head[r]);
       factor *= all.raise(sink, scoring.factor);
@@ -162,7 +182,7 @@ struct ForwardRows : OwnRows {
   // Each row decides for itself, so that its bits don't depend on the rest of its warp. A large
   // peak is subtracted from the scores here, as in float32 all are.
   template <int kCount>
-  __device__ __forceinline__ void follow_peaks(const Scoring<float>& scoring, float (&x)[kCount]) {
+  __device__ __forceinline__ void follow_peaks(float factor, float (&x)[kCount]) {
     float peaks[4] = {x[0], x[1], x[2], x[3]}, large[2];
 #pragma unroll
     for (int e = 4; e < kCount; ++e) peaks[e % 4] = fmaxf(peaks[e % 4], x[e]);
@@ -172,8 +192,8 @@ struct ForwardRows : OwnRows {
       float peak = highest > limit_[r] ? highest : -kInfinity<float>;
       peak = fmaxf(peak, gpu::exchange(peak, 1));
       peak = fmaxf(peak, gpu::exchange(peak, 2));
-      correction_[r] = softmax[r].raise(peak, scoring.factor);
-      const float offset = softmax[r].peak * scoring.factor;
+      correction_[r] = softmax[r].raise(peak, factor);
+      const float offset = softmax[r].peak * factor;
       const bool is_large = sizeof(T) == 4 || fabsf(offset) > kLargePeak;
       offset_[r] = is_large ? -kInfinity<float> : offset;
       large[r] = is_large ? softmax[r].base() : 0;
@@ -190,6 +210,8 @@ struct ForwardRows : OwnRows {
   int alarm_[2];    // the bits from which a score needs a closer look
   bool raised_;     // in any of the warp's rows, by the last step
   float correction_[2];
+  // Products are multiplied by `gain_`, and are then scores in multiples of `unit_`.
+  float gain_ = 1, unit_ = 1, per_unit_ = 1, value_scale_ = 1;
 };
 
 }  // namespace torchkeel::cuda

@@ -51,9 +51,12 @@ __device__ __forceinline__ void pack(uint32_t (&to)[kCount / 2], const float (&f
 struct ColumnStatistics {
   gpu::Pack<float, 4> lse[4], delta[4];
 
+  __device__ __forceinline__ static float& in(gpu::Pack<float, 4> (&numbers)[4], int col) {
+    return numbers[col % 8 / 2].at[col / 8 % 2 * 2 + col % 2];
+  }
+
   __device__ __forceinline__ static void set(ColumnStatistics* all, int col, Statistics known) {
-    const int thread = col % 8 / 2, i = col / 8 % 2 * 2 + col % 2;
-    all[col / 16].lse[thread].at[i] = known.lse, all[col / 16].delta[thread].at[i] = known.delta;
+    in(all[col / 16].lse, col) = known.lse, in(all[col / 16].delta, col) = known.delta;
   }
 
   __device__ __forceinline__ static Statistics of(const ColumnStatistics* all, int e) {

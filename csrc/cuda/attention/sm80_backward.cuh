@@ -1,14 +1,17 @@
-// Backward attention on sm_80 and later.
+// Backward attention on sm_80 and later, and for `turing` on sm_75.
 //
 // A block of four warps owns 64 rows of one side's two tensors (q and the output's gradient, or k
-// and v), and the other side's two pass through two stages of cp.async. Scores have the owned side
+// and v), and the other side's two pass through a Stream. Scores have the owned side
 // as their rows, so they feed the next product straight from registers.
+//
+// One pass of five products is no faster than these two: within 99 KB it leaves a multiprocessor
+// one block, whose warps wait for shared memory.
 #pragma once
 
 #include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/key_splits.cuh"
 #include "cuda/attention/runs.cuh"
-#include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/sm80_stream.cuh"
 #include "cuda/attention/visits.cuh"
 
 namespace torchkeel::cuda {
@@ -17,10 +20,12 @@ namespace sm80 {
 template <class T, int kHead>
 struct BackwardShape {
   static constexpr int kThreads = 128, kRows = 64;
-  static constexpr int kStep = kHead * sizeof(T) > 256 ? 16 : sizeof(T) == 4 ? 32 : 64;
+  static constexpr int kStep = kHead * sizeof(T) > 256          ? 16
+                               : sizeof(T) == 4 || kIsTuring<T> ? 32
+                                                                : 64;
   using Own = SharedTile<T, kRows, kHead>;
-  using Streamed = SharedTile<T, kStep, kHead>;
-  static constexpr int kTileBytes = 2 * Own::kBytes + 4 * Streamed::kBytes;
+  using Streamed = Stream<T, kStep, kHead, kThreads>;
+  static constexpr int kTileBytes = 2 * Own::kBytes + Streamed::kBytes;
   static constexpr int kSharedBytes = kTileBytes + 2 * kStep * sizeof(Statistics);
 };
 
@@ -34,19 +39,13 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   const Work w = launch.tiling.work(p, blockIdx.x);
   if (w.rows <= 0) return;
   const typename Shape::Own own{shared_address(dynamic_shared)};
-  const typename Shape::Streamed stages{(own + 2).address};
+  typename Shape::Streamed stream((own + 2).address);
   auto* statistics =
       reinterpret_cast<ColumnStatistics(*)[kStep / 16]>(dynamic_shared + Shape::kTileBytes);
 
   auto load_step = [&](const Block& block, int stage) TK_INLINE_LAMBDA {
-#pragma unroll
-    for (int t = 0; t < 2; ++t) {
-      (stages + (2 * stage + t))
-          .template load_rows<Shape::kThreads>(side_of(launch, !kKeys, t), kKeys ? w.s.q : w.s.k,
-                                               {block.first, w.end}, block.head, p.width(t));
-    }
-    commit_copies();
-    if (kKeys) load_statistics(statistics[stage], launch, w, block, kStep);
+    if (kKeys) load_statistics<!kIsTuring<T>>(statistics[stage], launch, w, block, kStep);
+    stream.fetch(launch, w, !kKeys, block, stage);
   };
   Visits<Rows::kOwns, kForm == Form::kPairs> blocks(launch, w, kStep);
   if (blocks.more()) {
@@ -69,13 +68,12 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   typename Runs::Totals totals, value_totals;
   Runs runs(totals), value_runs(value_totals);
   for (int stage = 0; blocks.more(); stage ^= 1) {
-    wait_copies<0>();
-    __syncthreads();
+    stream.await();
     const Block block = *blocks;
     const bool is_cut = blocks.is_cut();
     blocks.next();
     if (blocks.more()) load_step(*blocks, stage ^ 1);
-    const auto streamed = stages + 2 * stage;
+    const auto streamed = stream.tiles(stage);
 #pragma unroll 1
     for (int col = 0; col < kStep; col += kCols) {
       const typename Rows::Step step{block.part(col, kCols), statistics[stage] + col / 16};
@@ -101,7 +99,7 @@ __global__ void __launch_bounds__(BackwardShape<T, kHead>::kThreads)
   if constexpr (kForm == Form::kPairs) {
     differentiate<T, kHead, kForm, BackwardRows<T, kPass>>(launch);
   } else {
-    with_scores<T, kHead>(launch, [&](auto scores) TK_INLINE_LAMBDA {
+    with_scores<T, kHead, kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
       differentiate<T, kHead, kForm, BackwardRows<T, kPass, decltype(scores)::value>>(launch);
     });
   }
@@ -113,7 +111,7 @@ template <Form kForm, class T, int kHead>
 void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients& g,
                              const Context& context) {
   using Shape = sm80::BackwardShape<T, kHead>;
-  const KeySplits<T> splits(p, g, Shape::kRows, 0, context);
+  const KeySplits<std::conditional_t<kIsTuring<T>, fp16, T>> splits(p, g, Shape::kRows, 0, context);
   for_each_pass<kHead>([&](auto pass) {
     constexpr Pass kPass = decltype(pass)::value;
     const AttentionLaunch launch = splits.launch(kOwnsIn<kPass>, p.group(), Shape::kStep);
@@ -121,6 +119,13 @@ void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients
                   Shape::kThreads, Shape::kSharedBytes, context, launch);
   });
   splits.add(context);
+}
+
+template <int kHead>
+void attention_backward_sm75(const AttentionProblem& p, const AttentionGradients& g,
+                             const Context& context) {
+  static_assert(sm80::BackwardShape<turing, kHead>::kSharedBytes <= 64 << 10);
+  attention_backward_sm80<Form::kPlain, turing, kHead>(p, g, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -66,8 +66,8 @@ __global__ void __launch_bounds__(kThreads, 3)
         load(keys + t, true, {w.row, w.row + w.rows}, w.head);
         load(queries + t, false, {block.first, block.first + given.size}, block.head);
       }
+      load_statistics<true>(shared.turn.statistics, launch, w, block, kSide);
       commit_copies();
-      load_statistics(shared.turn.statistics, launch, w, block, kSide);
       wait_copies<0>();
       __syncthreads();
       multiply<Owns::kKeys>(x, keys, row, queries, 0);

@@ -130,6 +130,7 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
 
   ForwardRows<typename Products::Weight> rows(launch.tiling, w, 0);
   const Products products(p, w, rows);
+  rows.descale_values(p, w, w.head);
   if (finds_fault(launch, w)) rows.softmax[0].sum = rows.softmax[1].sum = kNan<float>;
 
   float sums[1][kHead / 2] = {};

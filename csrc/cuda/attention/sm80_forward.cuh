@@ -1,14 +1,14 @@
-// Forward attention on sm_80 and later.
+// Forward attention on sm_80 and later, and for `turing` on sm_75.
 //
 // A block owns a tile of queries, in which the heads that share a KV head lie side by side, and
-// keys and values pass through two stages of cp.async. Each row is looked up on its own, so any
+// keys and values pass through a Stream. Each row is looked up on its own, so any
 // page size works. Shapes stay within 99 KB of shared memory, the most that sm_86, sm_89 and sm_120
-// allow.
+// allow, and for sm_75 within its 64.
 #pragma once
 
 #include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/runs.cuh"
-#include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/sm80_stream.cuh"
 #include "cuda/attention/visits.cuh"
 #include "cuda/bytes.cuh"
 
@@ -18,13 +18,14 @@ namespace sm80 {
 template <class T, int kHead>
 struct ForwardShape {
   static constexpr bool kIsNarrow = kHead * sizeof(T) <= 256;
-  static constexpr int kStep = kIsNarrow && sizeof(T) == 2 ? 64 : 32, kThreads = 128;
+  static constexpr int kStep = sizeof(T) == 2 && kHead <= (kIsTuring<T> ? 64 : 128) ? 64 : 32,
+                       kThreads = 128;
   // A warp has kTiles of 16 rows. With two, each fragment of a key is used twice.
   static constexpr int kTiles = kIsNarrow ? 2 : 1, kRows = 64 * kTiles;
   using Own = SharedTile<T, kRows, kHead>;
-  using Streamed = SharedTile<T, kStep, kHead>;
+  using Streamed = Stream<T, kStep, kHead, kThreads>;
   using Bytes = SharedTile<int8_t, kStep, kHead>;
-  static constexpr int kSharedBytes = Own::kBytes + 4 * Streamed::kBytes;
+  static constexpr int kSharedBytes = Own::kBytes + Streamed::kBytes;
 };
 
 // Each thread widens the pieces that it has loaded, of two tiles.
@@ -60,13 +61,13 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const Work w = kPlain ? tiling.work(p, blockIdx.x) : launch.split_work(blockIdx.x);
   if (w.rows <= 0) return;
   const typename Shape::Own queries{shared_address(dynamic_shared)};
-  const typename Shape::Streamed stages{(queries + 1).address};
+  typename Shape::Streamed stream((queries + 1).address);
   // Bytes arrive in the second stage, and are widened into the first.
   const bool has_bytes = kTakesBytes && p.has_bytes();
-  const typename Shape::Bytes arrived{(stages + 2).address};
+  const typename Shape::Bytes arrived{stream.tiles(1).address};
 
   auto load_pair = [&](auto tiles, int first) TK_INLINE_LAMBDA {
-    if (kPlain || !p.pages) {
+    if (!p.pages) {
 #pragma unroll
       for (int t = 0; t < 2; ++t) {
         (tiles + t).template load_rows<Shape::kThreads>(side_of(launch, true, t), w.s.k,
@@ -82,8 +83,12 @@ __global__ void __launch_bounds__(Shape::kThreads)
     }
     commit_copies();
   };
-  auto load_step = [&](int first, int stage) TK_INLINE_LAMBDA {
-    has_bytes ? load_pair(arrived, first) : load_pair(stages + stage, first);
+  auto load_step = [&](const Block& block, int stage) TK_INLINE_LAMBDA {
+    if constexpr (kPlain) {
+      stream.fetch(launch, w, true, block, stage);
+    } else {
+      has_bytes ? load_pair(arrived, block.first) : load_pair(stream.tiles(stage), block.first);
+    }
   };
   Visits<Owns::kQueries, kForm == Form::kPairs> blocks(launch, w, Shape::kStep);
   if (blocks.more()) {
@@ -91,40 +96,36 @@ __global__ void __launch_bounds__(Shape::kThreads)
       const char* from = row_at(p.q, w.s.q, tiling.position(w.row + r), tiling.head(w, w.row + r));
       queries.load_row(r, from, r < w.rows, p.head_size);
     });
-    load_step(blocks->first, 0);
+    load_step(*blocks, 0);
   }
 
   const int row = threadIdx.x / 32 * 16 * kTiles;
   ForwardRows<T> rows[2] = {{tiling, w, row}, {tiling, w, row + 16}};
+  for (int t = 0; t < kTiles && has_bytes; ++t) rows[t].descale(launch, w, w.head);
   float sums[kTiles][kHead / 2] = {};
   using Runs = cuda::Runs<T, kHead / 2, Shape::kStep>;
   typename Runs::Totals totals[kTiles];
   Runs runs[2] = {totals[0], totals[kTiles - 1]};
-  for (int stage = 0; blocks.more(); stage ^= has_bytes ? 0 : 2) {
-    wait_copies<0>();
-    __syncthreads();
+  for (int stage = 0; blocks.more(); stage ^= !has_bytes) {
+    stream.await();
+    const auto streamed = stream.tiles(stage);
     if constexpr (kTakesBytes) {
-      if (has_bytes) widen_pair<Shape::kThreads>(stages, arrived, p.bytes), __syncthreads();
+      if (has_bytes) widen_pair<Shape::kThreads>(streamed, arrived, p.bytes), __syncthreads();
     }
     const Block block = *blocks;
     const bool is_cut = blocks.is_cut();
     blocks.next();
-    if (blocks.more()) load_step(blocks->first, stage ^ 2);
+    if (blocks.more()) load_step(*blocks, stage ^ 1);
     if (!kPlain && row >= w.rows) continue;
     float x[kTiles][kCount] = {};
-    multiply<Owns::kQueries>(x, queries, row, stages + stage, 0);
+    multiply<Owns::kQueries>(x, queries, row, streamed, 0);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      if (has_bytes) {
-        const float descale = p.product_descale(w.s.index, w.head);
-#pragma unroll
-        for (float& product : x[t]) product *= descale;
-      }
       rows[t].weigh(launch, w, block,
                     PairsOf<kForm, T, Owns::kQueries, kCount>(p, rows[t], w, block, is_cut), x[t]);
       rows[t].correct(sums[t]);
     }
-    accumulate(sums, x, stages + stage + 1, 0);
+    accumulate(sums, x, streamed + 1, 0);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) runs[t].follow(sums[t], rows[t].corrections());
   }
@@ -148,6 +149,12 @@ void attention_sm80(const AttentionProblem& p, const Context& context) {
   launch_blocks(sm80::forward_kernel<T, kHead, kForm>, splits.works, Shape::kThreads,
                 Shape::kSharedBytes, context, AttentionLaunch(p, splits));
   splits.merge(p, context);
+}
+
+template <int kHead>
+void attention_sm75(const AttentionProblem& p, const Context& context) {
+  static_assert(sm80::ForwardShape<turing, kHead>::kSharedBytes <= 64 << 10);
+  attention_sm80<Form::kPlain, turing, kHead>(p, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -30,9 +30,23 @@ struct SharedTile {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       const int piece = 8 * chunk + threadIdx.x % 8;
-      copy_async(at(row, piece), from + 16 * piece,
-                 exists && 16 / int(sizeof(T)) * piece < width ? 16 : 0, policy...);
+      if constexpr (kIsTuring<T>) {
+        store_piece(at(row, piece), read_piece(from, piece, exists, width));
+      } else {
+        copy_async(at(row, piece), from + 16 * piece, exists && has(piece, width) ? 16 : 0,
+                   policy...);
+      }
     }
+  }
+
+  __device__ __forceinline__ static bool has(int piece, int width) {
+    return 16 / int(sizeof(T)) * piece < width;
+  }
+
+  __device__ __forceinline__ static uint4 read_piece(const char* row, int piece, bool exists,
+                                                     int width) {
+    return exists && has(piece, width) ? __ldg(reinterpret_cast<const uint4*>(row) + piece)
+                                       : uint4{};
   }
 
   // Calls `f` with each row that this thread has a share in loading.
@@ -160,8 +174,7 @@ __device__ __forceinline__ void accumulate(float (&sums)[kTiles][kSums],
 }
 
 // q or k, or for `tensor` 1 the output's gradient or v.
-__device__ __forceinline__ const Heads& side_of(const AttentionLaunch& launch, bool keys,
-                                                int tensor) {
+TK_INLINE const Heads& side_of(const AttentionLaunch& launch, bool keys, int tensor) {
   const AttentionProblem& p = launch.p;
   return keys ? (tensor == 0 ? p.k : p.v) : (tensor == 0 ? p.q : launch.g.out);
 }
@@ -171,14 +184,20 @@ __device__ __forceinline__ const char* side_row(const AttentionLaunch& launch, c
   return row_at(side_of(launch, keys, tensor), keys ? w.s.k : w.s.q, position, head);
 }
 
-// The first threads copy the statistics of a block of queries. Those past the end repeat the last.
+// The first threads copy the statistics of a block of queries, with kAsync as part of the next
+// group of copies. Those past the end repeat the last.
+template <bool kAsync = false>
 __device__ __forceinline__ void load_statistics(ColumnStatistics* to, const AttentionLaunch& launch,
                                                 const Work& w, const Block& block, int count) {
-  if (const int r = threadIdx.x; r < count) {
-    ColumnStatistics::set(
-        to, r,
-        launch
-            .statistics()[launch.p.lse_index(w.s, lesser(block.first + r, w.end - 1), block.head)]);
+  const int r = threadIdx.x;
+  if (r >= count) return;
+  const Statistics& known =
+      launch.statistics()[launch.p.lse_index(w.s, lesser(block.first + r, w.end - 1), block.head)];
+  if constexpr (!kAsync) {
+    ColumnStatistics::set(to, r, known);
+  } else {
+    ColumnStatistics& own = to[r / 16];
+    copy_async(&own.in(own.lse, r), &known.lse), copy_async(&own.in(own.delta, r), &known.delta);
   }
 }
 

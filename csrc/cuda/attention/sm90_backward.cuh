@@ -16,6 +16,7 @@ namespace sm90 {
 template <class Sizes, Form kForm_, Pass kPass_>
 struct BackwardShape : Sizes {
   static constexpr Form kForm = kForm_;
+  static constexpr Operands kOperands = Operands::kStored;
   static constexpr Pass kPass = kPass_;
   static constexpr Owns kOwns = kOwnsIn<kPass>;
   static constexpr bool kAll = kPass == Pass::kAll, kIsPlain = kForm == Form::kPlain;
@@ -24,12 +25,13 @@ struct BackwardShape : Sizes {
   // With fewer registers than all that the loaders can spare, ptxas would serialise the products.
   static constexpr bool kIsTight = kAll;
   static constexpr bool kHasLongSteps =
-      kIsPlain && (Sizes::kHead == 64 || (Sizes::kHead == 128 && kPass == Pass::kQueries));
+      Sizes::kHead == 64 ? kIsPlain || kAll
+                         : kIsPlain && Sizes::kHead == 128 && kPass == Pass::kQueries;
   static constexpr int kStep = Sizes::kHead == 256 ? 32 : kHasLongSteps ? 128 : 64;
   // These two are as measured on Hopper.
   static constexpr bool kTurns = kAll || Sizes::kHead == 128,
                         kStagesSums = kAll && Sizes::kHead == 128;
-  static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
+  static constexpr int kOwnStages = Sizes::kHead == 64 && (kIsPlain || !kAll) ? 2 : 1;
   // The gradients of two steps' scores, and a stage for each warp's share of q's.
   static constexpr int kStepBytes = 128 * kStep * 2;
   static constexpr int kScratchBytes = (kAll ? 2 * kStepBytes : 0) +
@@ -183,12 +185,10 @@ template <class T, class P>
 __global__ void __launch_bounds__(P::kThreads, 1)
     backward_kernel(const __grid_constant__ AttentionLaunch launch,
                     const __grid_constant__ AttentionMaps maps) {
-  run<P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
-    with_scores<T, P::kForm == Form::kPlain ? P::kHead : 0>(
-        launch, [&](auto scores) TK_INLINE_LAMBDA {
-          consume_backward<T, BackwardRows<T, P::kPass, decltype(scores)::value>>(launch, shared,
-                                                                                  warp);
-        });
+  run<T, P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
+    with_scores<T, P::kHead, P::kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
+      consume_backward<T, BackwardRows<T, P::kPass, decltype(scores)::value>>(launch, shared, warp);
+    });
   });
 }
 
@@ -201,21 +201,13 @@ void run_pass(const KeySplits<T>& splits, const Context& context) {
   if constexpr (P::kAll) round_query_sums<T>(launch, context);
 }
 
-// Clearing and rounding the sums of q's gradient takes as long as two products with several hundred
-// keys. Packed sequences differ in length, and the longer ones have most of the work.
-inline bool gains_by_one_pass(const AttentionProblem& p) {
-  const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
-                      (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
-  return seen >= 400;
-}
-
 template <class T, class Sizes, Form kForm>
 void backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
-  // Wider heads, or a mask or a bias, leave no registers for it.
-  constexpr bool kHasOnePass = Sizes::kHead <= 128 && kForm == Form::kPlain;
-  const bool takes_one_pass = kHasOnePass && !g.is_deterministic && gains_by_one_pass(p);
-  const KeySplits<T> splits(p, g, 128, takes_one_pass ? 8 * Sizes::kHead : 0, context);
-  if (!takes_one_pass) {
+  // Wider heads leave no registers for it.
+  constexpr bool kHasOnePass = Sizes::kHead <= (kForm == Form::kPlain ? 128 : 64);
+  const bool is_one_pass = kHasOnePass && takes_one_pass(p, g);
+  const KeySplits<T> splits(p, g, 128, is_one_pass ? 8 * Sizes::kHead : 0, context);
+  if (!is_one_pass) {
     for_each_pass<Sizes::kHead>([&](auto pass) {
       run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value>>(splits, context);
     });

@@ -13,19 +13,23 @@
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <class Sizes, Form kForm_, int kGroups_, int kStep_, int kResident_ = 1>
+template <class Sizes, Form kForm_, int kGroups_, int kStep_, int kResident_ = 1,
+          Operands kOperands_ = Operands::kStored>
 struct ForwardShape : Sizes {
   static constexpr Form kForm = kForm_;
+  static constexpr Operands kOperands = kOperands_;
   static constexpr Owns kOwns = Owns::kQueries;
   static constexpr int kGroups = kGroups_, kStep = kStep_, kResident = kResident_, kOwnTensors = 1;
   static constexpr bool kIsTight = false;
   // Small heads leave room to load the next tile's rows early.
   static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // Queries in registers leave that room too, and spare a third of their product's reads.
-  static constexpr bool kHoldsQueries = Sizes::kHead == 128 && kForm != Form::kPairs;
-  static constexpr bool kOverlaps = kHoldsQueries && kForm == Form::kPlain;
+  static constexpr bool kHoldsQueries =
+      Sizes::kHead == 128 && kForm != Form::kPairs && kOperands != Operands::kWidened;
+  static constexpr bool kHasWholeTiles = kForm == Form::kPlain || kForm == Form::kPaged;
+  static constexpr bool kOverlaps = kHoldsQueries && kHasWholeTiles;
   // Whether the copy engine writes the output, which a warp then needn't wait for.
-  static constexpr bool kStagesOutput = Sizes::kHead <= 128 && kForm == Form::kPlain;
+  static constexpr bool kStagesOutput = Sizes::kHead <= 128 && kHasWholeTiles;
   static constexpr int kScratchBytes =
       kStagesOutput ? kGroups * 64 * Sizes::kValue * 2 : kBiasBytes<kForm, kOwns, kStep>;
 };
@@ -34,7 +38,9 @@ struct ForwardShape : Sizes {
 template <class T, class P>
 struct Consumer {
   using Position = typename P::Position;
-  using Scores = WarpgroupSums<T, P::kStep>;
+  static constexpr bool kIsFp8 = P::kOperands == Operands::kFp8;
+  static constexpr int kTerms = P::kTerms / (kIsFp8 ? 2 : 1);
+  using Scores = WarpgroupSums<std::conditional_t<kIsFp8, e4m3, T>, P::kStep>;
 
   const AttentionLaunch& launch;
   const AttentionMaps& maps;
@@ -43,7 +49,7 @@ struct Consumer {
   int group;  // which 64 of a tile's rows it has, or which of their slices
   Position next{};
   typename P::OwnPosition own_at{};
-  uint32_t queries[P::kHoldsQueries ? P::kTerms / 4 : 1];
+  uint32_t queries[P::kHoldsQueries ? kTerms / 4 : 1];
 
   __device__ __forceinline__ Position take() { return shared.take(next); }
   __device__ __forceinline__ void release_queries() { shared.own_ring.release(own_at); }
@@ -55,8 +61,16 @@ struct Consumer {
     const sm80::SharedTile<T, P::kRows, P::kHead> tile{
         shared_address(shared.own_tensor(own_at, 0))};
 #pragma unroll
-    for (int i = 0; i < P::kTerms / 4; i += 4) {
-      tile.load_left(reinterpret_cast<uint32_t (&)[4]>(queries[i]), first_row(), i / 2);
+    for (int i = 0; i < kTerms / 4; i += kIsFp8 ? 1 : 4) {
+      if constexpr (kIsFp8) {
+        const int lane = threadIdx.x % 32;
+        const uint4 eight =
+            load_piece(tile.at(first_row() + i % 2 * 8, i / 2 * 2, lane / 4, lane % 4 / 2));
+        queries[i] =
+            narrowed_to_e4m3<T>(lane % 2 ? eight.z : eight.x, lane % 2 ? eight.w : eight.y);
+      } else {
+        tile.load_left(reinterpret_cast<uint32_t (&)[4]>(queries[i]), first_row(), i / 2);
+      }
     }
     fence(queries);
   }
@@ -64,7 +78,8 @@ struct Consumer {
   __device__ __forceinline__ void issue_scores(Scores& scores, Position keys) {
     begin_batch();
     if constexpr (P::kHoldsQueries) {
-      scores.template multiply<P::kTerms>(queries, shared.as_columns(keys), false);
+      scores.template multiply<kTerms>(
+          queries, SharedOperand<true, P::kStep>(shared.slot(keys) + P::kArrivalOffset), false);
     } else {
       scores.template multiply<P::kTerms>(shared.own_rows(own_at, 0, group / P::kSlices),
                                           shared.as_columns(keys), false);
@@ -85,11 +100,12 @@ struct ForwardTile {
   static constexpr int kStep = P::kStep, kColumns = P::kColumns / P::kSlices;
   static constexpr bool kCached = P::kForm == Form::kCache;
   using Position = typename P::Position;
+  using Weight = std::conditional_t<P::kWidens, fp16, T>;
 
   Consumer<T, P>& self;
   const Work& w;
   ForwardRows<T> rows{tiling(), w, self.first_row()};
-  WarpgroupSums<T, kColumns> sums{};
+  WarpgroupSums<Weight, kColumns> sums{};
   uint32_t weights[kStep / 4];
 
   __device__ __forceinline__ std::conditional_t<kCached, const Tiling&, Unfolded> tiling() const {
@@ -105,7 +121,7 @@ struct ForwardTile {
   // Waits for the scores of a block, and turns them into `weights`. `last` if no more will be asked
   // for. Those are written only after a call of `meanwhile`, so that a product may still read them.
   template <int kPending, class Pairs, class Meanwhile>
-  __device__ __forceinline__ void weigh(WarpgroupSums<T, kStep>& scores, Position keys,
+  __device__ __forceinline__ void weigh(typename Consumer<T, P>::Scores& scores, Position keys,
                                         const Block& block, const Pairs& pairs, bool last,
                                         Meanwhile meanwhile) {
     const AttentionLaunch& launch = self.launch;
@@ -120,16 +136,22 @@ struct ForwardTile {
     rows.template exponentiate<0, kEarly>(launch, scores.at);
     meanwhile();
     rows.template exponentiate<kEarly, kStep / 2>(launch, scores.at);
-    pack<T>(weights, scores.at);
+    pack<Weight>(weights, scores.at);
     if (!launch.scoring.has(feature::kDropout)) return;
     rows.drop(launch, w, block, scores.at);
-    pack<T>(weights, scores.at);
+    pack<Weight>(weights, scores.at);
   }
 
   __device__ __forceinline__ void issue_sums(Position values) {
     fence(weights), sums.fence();
     begin_batch();
-    sums.template multiply<kStep>(weights, self.shared.as_terms(values, first_column()));
+    // No instruction may need more registers than a thread has at the start.
+    constexpr int kAtOnce = P::kThreads > 384 ? lesser(kColumns, 128) : kColumns;
+#pragma unroll
+    for (int col = 0; col < kColumns; col += kAtOnce) {
+      reinterpret_cast<WarpgroupSums<Weight, kAtOnce>*>(sums.at + col / 2)
+          ->template multiply<kStep>(weights, self.shared.as_terms(values, first_column() + col));
+    }
     end_batch();
   }
 
@@ -167,6 +189,9 @@ class InTurns {
 
   __device__ __forceinline__ void run(const Work& w) {
     ForwardTile<T, P> tile{self_, w};
+    if constexpr (P::kWidens) {
+      tile.rows.descale(self_.launch, w, tile.tiling().head(w, 0) / self_.launch.p.group());
+    }
     Steps<T, P> steps(self_.launch, self_.shared, w, self_.warp);
     auto& blocks = steps.blocks;
     if (!blocks.more() || (P::kForm == Form::kCache && self_.group / P::kSlices * 64 >= w.rows)) {
@@ -238,7 +263,7 @@ class InTurns {
   const Turns turns_;
   bool has_scores_ = false;
   typename P::Position keys_;
-  WarpgroupSums<T, P::kStep> scores_;
+  typename Consumer<T, P>::Scores scores_;
 };
 
 // A warpgroup passes over the keys that its own rows don't see. Under a causal mask that leaves a
@@ -292,7 +317,7 @@ template <class T, class P>
 __global__ void __launch_bounds__(P::kThreads, P::kResident)
     forward_kernel(const __grid_constant__ AttentionLaunch launch,
                    const __grid_constant__ AttentionMaps maps) {
-  run<P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
+  run<T, P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
     Consumer<T, P> self{launch, maps, shared, warp, warp / 4};
     std::conditional_t<P::kHead == 64 && P::kStep == 64, Drifting<T, P>, InTurns<T, P>> order(self);
     for (;;) {
@@ -320,6 +345,9 @@ void forward(const AttentionProblem& p, const Context& context) {
 template <Form kForm, class T, int kHead>
 void attention_sm90(const AttentionProblem& p, const Context& context) {
   using namespace sm90;
+  if constexpr (kForm == Form::kCache && kHead <= 128) {
+    if (!reads_a_cache(p)) return attention_sm90<Form::kPaged, T, kHead>(p, context);
+  }
   if constexpr (kHead == 128 && kForm == Form::kPlain) {
     if (p.widest() <= 80) return forward<T, ForwardShape<Widths<80>, kForm, 2, 128>>(p, context);
     if (p.widest() <= 96) return forward<T, ForwardShape<Widths<96>, kForm, 2, 128>>(p, context);
@@ -330,12 +358,27 @@ void attention_sm90(const AttentionProblem& p, const Context& context) {
       forward<T, ForwardShape<Sizes, kForm, 2, Sizes::kValue <= 128 ? 128 : 64 / Sizes::kSlices>>(
           p, context);
     });
-  } else if (mean_queries(p) > 384 && p.lse_count() >= 256 * context.multiprocessors) {
-    // Where tiles of 256 rows are mostly full, and enough to go round.
-    forward<T, ForwardShape<Widths<kHead>, kForm, 4, 64>>(p, context);
   } else {
+    if constexpr (kForm != Form::kCache) {
+      // Where tiles of 256 rows are mostly full, and enough to go round.
+      if (mean_queries(p) > 384 && p.lse_count() >= 256 * context.multiprocessors)
+        return forward<T, ForwardShape<Widths<kHead>, kForm, 4, 64>>(p, context);
+    }
     forward<T, ForwardShape<Widths<kHead>, kForm, 2, 64, 2>>(p, context);
   }
+}
+
+template <class T, int kHead>
+void attention_bytes_sm90(const AttentionProblem& p, const Context& context) {
+  using namespace sm90;
+  constexpr int kStep = kHead <= 128 ? 128 : 64;
+  if constexpr (kHead == 128 && std::is_same_v<T, bf16>) {
+    if (p.bytes == ByteType::kE4m3 && p.query_bytes == p.bytes)
+      return forward<T, ForwardShape<Widths<kHead>, Form::kCache, 2, kStep, 1, Operands::kFp8>>(
+          p, context);
+  }
+  forward<T, ForwardShape<Widths<kHead>, Form::kCache, 2, kStep, 1, Operands::kWidened>>(p,
+                                                                                         context);
 }
 
 }  // namespace torchkeel::cuda

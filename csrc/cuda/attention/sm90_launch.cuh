@@ -4,17 +4,19 @@
 #include <numeric>
 
 #include "cuda/attention/sm90_loaders.cuh"
+#include "cuda/attention/sm90_widening.cuh"
 
 namespace torchkeel::cuda::sm90 {
 
 // The body of a kernel. Each warp that computes calls `consume(pipeline, its number)`.
-template <class P, class Consume>
+template <class T, class P, class Consume>
 __device__ __forceinline__ void run(const AttentionLaunch& launch, const AttentionMaps& maps,
                                     Consume consume) {
   P& shared = shared_storage<P>();
   if (threadIdx.x == 0) {
-    shared.ring.init(P::kConsumerWarps), shared.own_ring.init(P::kConsumerWarps),
-        shared.queue.init(3);
+    shared.ring.init(P::kConsumerWarps, P::kWidens ? 128 : shared.ring.kArrivals);
+    shared.own_ring.init(P::kConsumerWarps), shared.queue.init(P::kWidens ? 7 : 3);
+    for (int i = 0; i < P::kSlots && P::kWidens; ++i) shared.arrived[i].init(1);
     cutlass::arch::fence_barrier_init();
   }
   // Chunks that lie wholly past a head size are never loaded, and must read as zeros.
@@ -28,12 +30,32 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   if (warp >= P::kConsumerWarps) {
     cutlass::arch::warpgroup_reg_dealloc<P::kLoaderRegisters>();
     const int job = warp - P::kConsumerWarps;
+    if constexpr (P::kWidens) {
+      if (job >= 4) return widen_slots<T>(shared, launch.p.bytes);
+    }
     Loaders<P> loaders{shared, launch, maps};
     job < 2 ? loaders.stream(job) : job == 2 ? loaders.load_own() : loaders.schedule();
   } else {
     cutlass::arch::warpgroup_reg_alloc<P::kConsumerRegisters>();
     consume(shared, warp);
   }
+}
+
+inline CUtensorMap rows_map(const AttentionProblem& p, const Heads& tensor, int width, bool keys,
+                            int box_rows, Clips clips = Clips::kLast) {
+  const bool paged = keys && p.pages;
+  const int items = paged ? p.page_count : keys ? p.k_items : p.q_starts ? 1 : p.batch;
+  const int rows = paged ? p.page_size : keys ? p.k_rows : p.q_rows;
+  return ragged_tensor_map(
+      tensor.data, width, {rows, tensor.row / 2}, box_rows,
+      {{keys ? p.kv_heads : p.heads, tensor.head / 2}, {items, tensor.item / 2}}, clips);
+}
+
+inline CUtensorMap side_map(const AttentionLaunch& launch, bool keys, int tensor, int box_rows,
+                            Clips clips = Clips::kLast) {
+  // The copy engine takes two bytes for one number.
+  const int width = launch.p.width(tensor) / (keys && launch.p.has_bytes() ? 2 : 1);
+  return rows_map(launch.p, sm80::side_of(launch, keys, tensor), width, keys, box_rows, clips);
 }
 
 // There are `works`, or with a plan at most so many.
@@ -45,30 +67,18 @@ void start(void (*kernel)(AttentionLaunch, AttentionMaps), AttentionLaunch launc
   const int blocks = lesser(works, P::kResident * context.multiprocessors);
   if (!P::kOwnsKeys && launch.tiling.fold() == 1 && !p.mask) launch.tiling.shorten_first(64);
   launch.tiling.close_with(2 * blocks);
-  auto map = [&](const Heads& tensor, int width, bool keys, int box_rows,
-                 Clips clips = Clips::kLast) {
-    const bool paged = keys && p.pages;
-    const int items = paged ? p.page_count : keys ? p.k_items : p.q_starts ? 1 : p.batch;
-    const int rows = paged ? p.page_size : keys ? p.k_rows : p.q_rows;
-    return ragged_tensor_map(
-        tensor.data, width, {rows, tensor.row / 2}, box_rows,
-        {{keys ? p.kv_heads : p.heads, tensor.head / 2}, {items, tensor.item / 2}}, clips);
-  };
   AttentionMaps maps{};
   maps.box_rows = p.pages ? std::gcd(p.page_size, P::kStep) : P::kStep;
-  auto describe = [&](CUtensorMap* to, int count, bool keys, int box_rows) {
-    to[0] = map(keys ? p.k : p.q, p.head_size, keys, box_rows);
-    if (count > 1) to[1] = map(keys ? p.v : launch.g.out, p.value_size, keys, box_rows);
-  };
-  describe(maps.own, P::kOwnTensors, P::kOwnsKeys, P::kRows);
-  describe(maps.streamed, 2, !P::kOwnsKeys, maps.box_rows);
-
+  for (int t = 0; t < 2; ++t) {
+    if (t < P::kOwnTensors) maps.own[t] = side_map(launch, P::kOwnsKeys, t, P::kRows);
+    maps.streamed[t] = side_map(launch, !P::kOwnsKeys, t, maps.box_rows);
+  }
   if (p.pages && p.left < kMostRows) {
     launch.tiling.align_blocks(maps.box_rows);
     for (int t = 0; t < 2; ++t)
-      maps.late[t] = map(t == 0 ? p.k : p.v, p.width(t), true, maps.box_rows, Clips::kFirst);
+      maps.late[t] = side_map(launch, true, t, maps.box_rows, Clips::kFirst);
   }
-  if (P::kStagesOutput) maps.own[1] = map(p.out, p.value_size, false, 16);
+  if (P::kStagesOutput) maps.own[1] = rows_map(p, p.out, p.value_size, false, 16);
   if (launch.plan) {
     maps.counter = reinterpret_cast<unsigned*>(&launch.plan[p.parts()].splits);
   } else if (works > blocks) {

@@ -38,6 +38,7 @@ template <class P>
 struct Loaders {
   static constexpr int kHead = P::kHead, kStep = P::kStep, kRows = P::kRows;
   static constexpr bool kOwnsKeys = P::kOwnsKeys, kCached = P::kForm == Form::kCache,
+                        kPaged = kCached || P::kForm == Form::kPaged,
                         kMasked = P::kForm == Form::kPairs;
   using Position = typename P::Position;
 
@@ -62,7 +63,7 @@ struct Loaders {
                               : launch.tiling.work(launch.p, index, find_part);
       if (index < count && w.rows <= 0) continue;
       // Boxes lie on a grid, so that none crosses a page. But one can be clipped at only one end.
-      if (kCached && w.streams() && w.end - w.begin < maps.box_rows)
+      if (kPaged && w.streams() && w.end - w.begin < maps.box_rows)
         w.begin = greater(w.begin, first_seen(w));
       if (kMasked && launch.p.mask && w.streams()) trim<P::kOwns>(launch, w, kStep);
       if (leads && kMasked) shared.queue.wait_drained(at);
@@ -121,11 +122,11 @@ struct Loaders {
       typename P::Blocks blocks(launch, w, kStep);
       if (kMasked || blocks.left() <= kLookAhead) shared.queue.release(queue_at);
       const int kv_head = kCached && launch.tiling.fold() > 1 ? w.head : w.head / p.group();
-      const int seen = kCached ? first_seen(w) : 0;
+      const int seen = kPaged ? first_seen(w) : 0;
       Boxes boxes{};
       while (blocks.more()) {
         const int first = blocks->first, head = kOwnsKeys ? blocks->head : kv_head;
-        if constexpr (kCached) {
+        if constexpr (kPaged) {
           if (boxes.next % 32 == 0) boxes = look_up(w, blocks, seen);
           boxes.starts_late = first < seen;
         } else {
@@ -137,7 +138,7 @@ struct Loaders {
         } else {
           shared.ring.wait_drained(at);
         }
-        load_slot(tensor, at, boxes, head, chunks_of(tensor));
+        load_slot(tensor, at, boxes, head, P::kWidens ? P::kByteChunks : chunks_of(tensor));
         at.advance(), at.advance();
         blocks.next();
         if (!kMasked && blocks.left() == kLookAhead) shared.queue.release(queue_at);
@@ -208,30 +209,31 @@ struct Loaders {
 
   __device__ __forceinline__ void load_slot(int tensor, Position at, Boxes& boxes, int head,
                                             int chunks) {
-    const int box_rows = kCached ? maps.box_rows : kStep;
-    Barrier& filled = shared.ring.filled[at.stage];
+    const int box_rows = kPaged ? maps.box_rows : kStep;
+    Barrier& filled = P::kWidens ? shared.arrived[at.stage] : shared.ring.filled[at.stage];
     const bool elected = cute::elect_one_sync();
     if (elected) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
     if (kOwnsKeys && !elected) filled.arrive();
     auto load_chunks = [&](int count) TK_INLINE_LAMBDA {
       const CUtensorMap* map = (boxes.starts_late ? maps.late : maps.streamed) + tensor;
       for (int row = 0; row < kStep; row += box_rows, ++boxes.next) {
-        auto of_box = [&](int x) { return kCached ? __shfl_sync(~0u, x, boxes.next) : x; };
+        auto of_box = [&](int x) { return kPaged ? __shfl_sync(~0u, x, boxes.next) : x; };
         const int skip = of_box(boxes.rows.skip), end = of_box(boxes.rows.end),
                   item = of_box(boxes.item);
         if (elected) {
 #pragma unroll
           for (int c = 0; c < kHead / 64; ++c) {
             if (c >= count) break;
-            load_box(*map, filled, shared.slot(at) + (c * kStep + row) * kChunkBytesPerRow, 64 * c,
-                     skip, end, head, item);
+            load_box(*map, filled,
+                     shared.slot(at) + P::kArrivalOffset + (c * kStep + row) * kChunkBytesPerRow,
+                     64 * c, skip, end, head, item);
           }
         }
         map = maps.streamed + tensor;
       }
     };
     // With small pages, a branch between the chunks of a box would make the loads fall behind.
-    const bool all = kCached && (kHead == 64 || chunks == kHead / 64);
+    const bool all = kPaged && !P::kWidens && (kHead == 64 || chunks == kHead / 64);
     all ? load_chunks(kHead / 64) : load_chunks(chunks);
     __syncwarp();
   }

@@ -78,9 +78,14 @@ struct Pipeline : Shape {
   using Shape::kOwns, Shape::kForm;
   using Shape::kResident;  // blocks on a multiprocessor
   using Shape::kScratchBytes;
-  static constexpr bool kOwnsKeys = kOwns == Owns::kKeys;
+  static constexpr bool kOwnsKeys = kOwns == Owns::kKeys,
+                        kWidens = Shape::kOperands != Operands::kStored;
   static constexpr int kRows = 64 * kGroups / Shape::kSlices, kConsumerWarps = 4 * kGroups,
-                       kThreads = 128 * (kGroups + 1);
+                       kThreads = 128 * (kGroups + 1 + kWidens);
+  // A row of 8 bits arrives in the last chunks of its slot.
+  static constexpr int kByteChunks = ceil_div(kHead, 128),
+                       kArrivalOffset =
+                           kWidens ? (kHead / 64 - kByteChunks) * kStep * kChunkBytesPerRow : 0;
   static constexpr int kOwnBytes = kRows * (kHead + (kOwnTensors - 1) * kValue) * 2;
   static constexpr int kPairBytes = kStep * (kHead + kValue) * 2;
   // Slots of two sizes come in pairs, so that each always holds the same tensor.
@@ -92,6 +97,7 @@ struct Pipeline : Shape {
   static constexpr int kTileBytes = kOwnStages * kOwnBytes + kSlots * kPairBytes / 2;
   static constexpr int kLoaderRegisters = Shape::kIsTight ? 24 : kGroups * kResident == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters = Shape::kIsTight  ? 240
+                                            : kWidens        ? 216
                                             : kResident == 2 ? 104
                                             : kGroups == 4   ? 112
                                                              : 232;
@@ -109,6 +115,7 @@ struct Pipeline : Shape {
   Ring<kSlots, kOwnsKeys> ring;
   Ring<kOwnStages, Shape::kHoldsQueries || kForm == Form::kCache> own_ring;
   Ring<1> queue;
+  Barrier arrived[kWidens ? kSlots : 1];  // slots whose bytes are yet to be widened
   // For the loaders, and for the consumers, with the owned rows. `rows` is 0 once work has run out.
   struct alignas(16) Aligned : Work {};
   Aligned queued, work[kOwnStages];

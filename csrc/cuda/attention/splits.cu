@@ -21,14 +21,13 @@ struct Demand {
 };
 
 __device__ float warp_sum(float value) {
-  for (int mask = 1; mask < 32; mask *= 2) value += __shfl_xor_sync(~0u, value, mask);
+  for (int mask = 1; mask < 32; mask *= 2) value += gpu::exchange(value, mask);
   return value;
 }
 
 template <class T>
 __device__ T warp_most(T value) {
-  for (int mask = 1; mask < 32; mask *= 2)
-    value = greater(value, __shfl_xor_sync(~0u, value, mask));
+  for (int mask = 1; mask < 32; mask *= 2) value = greater(value, gpu::exchange(value, mask));
   return value;
 }
 
@@ -101,7 +100,7 @@ __global__ void __launch_bounds__(kMostParts)
   plan[part] = {sum.x - mine.x, sum.y - mine.y, sum.z - mine.z, part < parts ? splits : 0};
 }
 
-// A warp merges a row.
+// A warp merges a row. Unlike gpu::merge_splits, it learns which rows there are only on the device.
 __global__ void __launch_bounds__(32 * kMergeWarps)
     merge_kernel(const AttentionProblem p, const Share* plan, const Partials<float> partials,
                  float factor) {

@@ -11,6 +11,8 @@ template <class T>
 void grouped_sm90(const GroupedProblem&, const Context&);
 template <class W>
 void grouped_scaled_sm80(const ScaledProblem&, const Context&);
+template <class T>
+void grouped_fp8_sm90(const ScaledProblem&, const Context&);
 
 namespace {
 
@@ -47,20 +49,38 @@ bool suits_scaled(const ScaledProblem& p) {
                0 &&
            (o.row == 1) != (o.col == 1);
   };
-  auto is_steady = [](Encoding::Axis depth) {
-    return depth.stride == 0 || depth.shift >= kScaleBlockShift;
-  };
   const bool has_types =
       p.of_a.bytes == ByteType::kNone
           ? size_of(p.dtype) == 2 && p.of_a.dtype == p.dtype
-          : p.of_a.bytes == p.of_b.bytes && p.dtype == DType::kBf16 && is_steady(p.of_a.cols);
-  return has_types && is_steady(p.of_b.rows) && p.k < 1 << 30 && p.n % 2 == 0 && p.c.row % 2 == 0 &&
-         p.a.col == 1 && is_aligned(p.a, p.of_a.element_size()) && is_aligned(p.b, 1);
+          : p.of_a.bytes == p.of_b.bytes && p.dtype == DType::kBf16 && p.of_a.cols.is_steady();
+  return has_types && p.of_b.rows.is_steady() && p.k < 1 << 30 && p.n % 2 == 0 &&
+         p.c.row % 2 == 0 && p.a.col == 1 && is_aligned(p.a, p.of_a.element_size()) &&
+         is_aligned(p.b, 1);
+}
+
+// For a problem that suits_scaled.
+bool in_fp8(ScaledProblem p, const Context& context) {
+  if constexpr (keel::receipt::has("grouped_fp8_sm90")) {
+    const ByteType type = p.of_a.bytes;
+    if (context.path < Path::kSm90 || (type != ByteType::kE4m3 && type != ByteType::kE5m2) ||
+        p.b.row != 1 || p.k % 2 != 0) {
+      return false;
+    }
+    // Where weights merely stream, or the call is short, sums keep all their bits at no cost.
+    if (p.m < 16 * p.groups || 1.0 * p.m * p.n * p.k < 1e8) return false;
+    p.k /= 2, p.a.row /= 2, p.b.col /= 2, p.b.group /= 2;
+    if (!suits_tma(p)) return false;
+    type == ByteType::kE4m3 ? grouped_fp8_sm90<e4m3>(p, context)
+                            : grouped_fp8_sm90<e5m2>(p, context);
+    return true;
+  }
+  return false;
 }
 
 bool tuned(const ScaledProblem& p, const Context& context) {
   if constexpr (keel::receipt::has("grouped_scaled_sm80")) {
     if (context.path < Path::kSm80 || !suits_scaled(p)) return false;
+    if (in_fp8(p, context)) return true;
     with_byte_type(p.of_b.bytes,
                    [&](auto stored) { grouped_scaled_sm80<decltype(stored)>(p, context); });
     return true;

@@ -1,57 +1,75 @@
 // Grouped GEMM on the tensor cores of sm_80 and later, at any alignment.
 //
-// A block of four warps takes one tile. In fp16 and bf16 that is 128 by 128, in slices 32 deep:
-// 60 KB of shared memory, which fits every GPU from sm_80 on. In fp64 it is 64 by 64, or 64 by 16
-// for the thin products of force fields, in slices 16 deep.
+// A block takes one tile. In fp16 and bf16, each warp has 64 by 64 of 128 by 128 or 256, in slices
+// 32 deep: at most 96 KB of shared memory, which fits every GPU from sm_80 on. In fp64 four warps
+// have 64 by 64, or 64 by 16 for the thin products of force fields, in slices 16 deep.
 #pragma once
 
 #include "cuda/grouped/sm80_pipeline.cuh"
+#include "cuda/grouped/widths.h"
 
 namespace torchkeel::cuda {
 namespace sm80 {
 
-template <class T, Layout kLayout>
-using HalfPipeline = Pipeline<T, kLayout, 128, 128, 32, 8>;
+template <class T, Layout kLayout, int kCols>
+using HalfPipeline = Pipeline<T, kLayout, kTileRows, kCols, 32, 8, kCols>;
 
 template <Layout kLayout, int kCols>
-using DoublePipeline = Pipeline<double, kLayout, 64, kCols, 16, 1>;
+using DoublePipeline = Pipeline<double, kLayout, 64, kCols, 16, 1, 128>;
 
-// 16 lines by 16 terms, in the order of mma's A operand. As B, lines 0 to 7 are registers 0 and 2.
-template <class Side, class T>
-__device__ __forceinline__ void read_square(uint32_t (&to)[4], const T* slice, int line, int term) {
+// 16 lines by 16 terms, as mma's A operand or as two of its B operands.
+template <class Side, bool kIsLeft>
+__device__ __forceinline__ void read_square(uint32_t (&to)[4], uint32_t slice, int line, int term) {
   const int lane = threadIdx.x % 32;
-  line += lane / 8 % 2 * 8, term += lane / 16 * 8;
-  (Side::kAlongDepth ? line : term) += lane % 8;
-  load_matrices<!Side::kAlongDepth>(to, shared_address(Side::at(slice, line, term)));
+  int own_line = (kIsLeft ? lane / 8 % 2 : lane / 16) * 8;
+  int own_term = (kIsLeft ? lane / 16 : lane / 8 % 2) * 8;
+  (Side::kAlongDepth ? own_line : own_term) += lane % 8;
+  load_matrices<!Side::kAlongDepth>(to, Side::at(slice, line, term, own_line, own_term));
 }
 
-template <class T, Layout kLayout>
-__global__ void __launch_bounds__(kThreads, 2)
-    half_kernel(const GroupedProblem p, const typename HalfPipeline<T, kLayout>::Grid grid) {
-  using P = HalfPipeline<T, kLayout>;
+__device__ __forceinline__ double read_double(uint32_t address) {
+  return *static_cast<const double*>(__cvta_shared_to_generic(address));
+}
+
+template <class T, Layout kLayout, int kCols>
+__global__ void __launch_bounds__(kCols, 256 / kCols)
+    half_kernel(const GroupedProblem p, const typename HalfPipeline<T, kLayout, kCols>::Grid grid) {
+  using P = HalfPipeline<T, kLayout, kCols>;
   Gemm g;
   if (!grid.template find<T, kLayout>(p, g)) return;
-  const int lane = threadIdx.x % 32, row = threadIdx.x / 64 * 64, col = threadIdx.x / 32 % 2 * 64;
+  // The warps of a multiprocessor's quarter have the same columns.
+  const int lane = threadIdx.x % 32, row = threadIdx.x / (kCols / 2) * 64,
+            col = threadIdx.x % (kCols / 2) / 32 * 64;
   const bool has_work = row < g.m && col < g.n;
 
   float sums[4][8][4] = {};
-  P::run(g, sums, [&](const T* a, const T* b) {
-    if (!has_work) return;
+  uint32_t left[2][4][4], right[2][4][4];  // for each half of a slice
+  auto read = [&](int half, uint32_t a, uint32_t b) TK_INLINE_LAMBDA {
 #pragma unroll
-    for (int term = 0; term < 32; term += 16) {
-      uint32_t left[4][4], right[4][4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        read_square<typename P::A>(left[i], a, row + 16 * i, term);
-        read_square<typename P::B>(right[i], b, col + 16 * i, term);
-      }
-#pragma unroll
-      for (int e = 0; e < 32; ++e) {
-        const int i = e / 8, j = e % 8;
-        mma<T>(sums[i][j], left[i], right[j / 2][j % 2], right[j / 2][j % 2 + 2]);
-      }
+    for (int i = 0; i < 4; ++i) {
+      read_square<typename P::A, true>(left[half][i], a, row + 16 * i, 16 * half);
+      read_square<typename P::B, false>(right[half][i], b, col + 16 * i, 16 * half);
     }
-  });
+  };
+  auto multiply = [&](int half) TK_INLINE_LAMBDA {
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const int i = e / 8, j = e % 8;
+      mma<T>(sums[i][j], left[half][i], right[half][j / 2][j % 2 * 2],
+             right[half][j / 2][j % 2 * 2 + 1]);
+    }
+  };
+  P::run(
+      g, sums,
+      [&](uint32_t a, uint32_t b) TK_INLINE_LAMBDA {
+        if (has_work) read(0, a, b);
+      },
+      [&](uint32_t a, uint32_t b) TK_INLINE_LAMBDA {
+        if (has_work) read(1, a, b), multiply(0);
+      },
+      [&]() TK_INLINE_LAMBDA {
+        if (has_work) multiply(1);
+      });
 
 #pragma unroll
   for (int e = 0; e < 64; ++e) {
@@ -65,7 +83,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 // Each warp takes 16 rows and all the columns, as squares of 8 by 8.
 template <Layout kLayout, int kCols>
-__global__ void __launch_bounds__(kThreads, 5)
+__global__ void __launch_bounds__(128, 5)
     double_kernel(const GroupedProblem p,
                   const typename DoublePipeline<kLayout, kCols>::Grid grid) {
   using P = DoublePipeline<kLayout, kCols>;
@@ -75,15 +93,15 @@ __global__ void __launch_bounds__(kThreads, 5)
   const bool has_work = row < g.m;
 
   gpu::Pack<double, 2> sums[2][kCols / 8] = {};
-  P::run(g, sums, [&](const double* a, const double* b) {
+  auto multiply = [&](uint32_t a, uint32_t b) {
     if (!has_work) return;
 #pragma unroll
     for (int term = 0; term < 16; term += 4) {
-      const double left[] = {*P::A::at(a, row + line, term + quarter),
-                             *P::A::at(a, row + 8 + line, term + quarter)};
+      const double left[] = {read_double(P::A::at(a, row + line, term + quarter)),
+                             read_double(P::A::at(a, row + 8 + line, term + quarter))};
 #pragma unroll
       for (int j = 0; j < kCols / 8; ++j) {
-        const double right = *P::B::at(b, 8 * j + line, term + quarter);
+        const double right = read_double(P::B::at(b, 8 * j + line, term + quarter));
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
@@ -92,7 +110,8 @@ __global__ void __launch_bounds__(kThreads, 5)
         }
       }
     }
-  });
+  };
+  P::run(g, sums, [](uint32_t, uint32_t) {}, multiply, [] {});
 
 #pragma unroll
   for (int e = 0; e < kCols / 4; ++e) {
@@ -109,7 +128,9 @@ void grouped_sm80(const GroupedProblem& p, const Context& context) {
   gpu::with_layout(p, [&](auto layout) {
     constexpr Layout kLayout = decltype(layout)::value;
     if constexpr (sizeof(T) == 2) {
-      HalfPipeline<T, kLayout>::launch(half_kernel<T, kLayout>, p, context);
+      gains_by_wide_tiles(p, context)
+          ? HalfPipeline<T, kLayout, 256>::launch(half_kernel<T, kLayout, 256>, p, context)
+          : HalfPipeline<T, kLayout, 128>::launch(half_kernel<T, kLayout, 128>, p, context);
     } else if (p.n > 32) {
       DoublePipeline<kLayout, 64>::launch(double_kernel<kLayout, 64>, p, context);
     } else {

@@ -1,4 +1,4 @@
-// Brings slices of a tile's operands through three stages of shared memory, with cp.async where
+// Brings slices of a tile's operands through stages of shared memory, with cp.async where
 // they are aligned and with plain loads where they are not.
 #pragma once
 
@@ -10,106 +10,132 @@
 namespace torchkeel::cuda::sm80 {
 
 using gpu::Layout;
-constexpr int kStages = 3, kThreads = 128;
 
 // One operand. Its lines are the rows of A, or the columns of B.
-template <class T, int kLines, int kDepth, bool kAlong>
+template <class T, int kLines, int kDepth, bool kAlong, int kThreads>
 class Operand {
   static constexpr int kPiece = 16 / sizeof(T), kWidth = kAlong ? kDepth : kLines;
   static constexpr int kHeight = kAlong ? kLines : kDepth, kPassStep = kThreads / (kWidth / kPiece);
-  // The padding spreads the rows that a warp reads together over all banks.
-  static constexpr int kPitch = kWidth + (sizeof(T) == 2 ? 8 : 4);
+  // The rows that a warp reads together are spread over all banks: in 16 bits by a swizzle, which
+  // leaves room for another stage, and otherwise by padding.
+  static constexpr int kPitch = kWidth + (sizeof(T) == 2 ? 0 : 4);
 
  public:
   static constexpr bool kAlongDepth = kAlong;
-  static constexpr int kSliceSize = kHeight * kPitch;
+  static constexpr int kBytes = kHeight * kPitch * sizeof(T);
 
   __device__ Operand(const void* data, int64_t stride, int lines)
       : stride_(stride),
         lines_(lines),
-        aligned_(reinterpret_cast<uintptr_t>(data) % 16 == 0 && stride % kPiece == 0),
+        is_aligned_(reinterpret_cast<uintptr_t>(data) % 16 == 0 && stride % kPiece == 0),
         next_(static_cast<const T*>(data) + slow() * stride + fast()) {}
 
   // Starts to copy the next slice, of which `depth` terms exist.
-  __device__ __forceinline__ void fetch(T* slice, int depth) {
-    const int count = clamped((kAlong ? depth : lines_) - fast(), 0, kPiece);
-    const int limit = (kAlong ? lines_ : depth) - slow();
-    T* const to = slice + slow() * kPitch + fast();
-    if (aligned_) {
-#pragma unroll
-      for (int row = 0; row < kHeight; row += kPassStep) {
-        copy_async(shared_address(to + row * kPitch), next_ + row * stride_,
-                   row < limit ? count * sizeof(T) : 0);
-      }
-    } else {
-#pragma unroll 1
-      for (int row = 0; row < kHeight; row += kPassStep) {
-        gpu::Pack<T, kPiece> held = {};
-#pragma unroll
-        for (int i = 0; i < kPiece; ++i) {
-          if (row < limit && i < count) held.at[i] = next_[row * stride_ + i];
-        }
-        *reinterpret_cast<gpu::Pack<T, kPiece>*>(to + row * kPitch) = held;
-      }
-    }
+  __device__ __forceinline__ void fetch(uint32_t slice, int depth) {
+    auto to = [&](int row) TK_INLINE_LAMBDA { return slice + offset(row, 0, slow(), fast()); };
+    const T* from = next_;
     next_ += kAlong ? kDepth : kDepth * stride_;
+    if (is_aligned_ && depth >= kDepth && (kAlong || lines_ % kPiece == 0)) {
+      // Lines that don't exist feed only sums that are never stored.
+#pragma unroll
+      for (int row = 0; row < kHeight; row += kPassStep, from += kPassStep * stride_) {
+        if (kAlong ? slow() + row < lines_ : fast() < lines_) copy_async(to(row), from, 16);
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int row = 0; row < kHeight; row += kPassStep, from += kPassStep * stride_) {
+      const bool exists = slow() + row < (kAlong ? lines_ : depth);
+      const int count = clamped((kAlong ? depth : lines_) - fast(), 0, exists ? kPiece : 0);
+      if (is_aligned_) {
+        copy_async(to(row), from, count * sizeof(T));
+        continue;
+      }
+      gpu::Pack<T, kPiece> held = {};
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) {
+        if (i < count) held.at[i] = from[i];
+      }
+      store_piece(to(row), reinterpret_cast<const uint4&>(held));
+    }
   }
 
-  __device__ static const T* at(const T* slice, int line, int term) {
-    return slice + (kAlong ? line * kPitch + term : term * kPitch + line);
+  __device__ static uint32_t at(uint32_t slice, int line, int term) {
+    return at(slice, 0, 0, line, term);
+  }
+
+  // Of a lane's own place in the square that starts at a line and a term.
+  __device__ __forceinline__ static uint32_t at(uint32_t slice, int line, int term, int own_line,
+                                                int own_term) {
+    return slice + (kAlong ? offset(line, term, own_line, own_term)
+                           : offset(term, line, own_term, own_line));
   }
 
  private:
+  // `row` is a multiple of 8, and `col` shares no bit with `own_col`.
+  __device__ __forceinline__ static int offset(int row, int col, int own_row, int own_col) {
+    if constexpr (sizeof(T) != 2) return ((row + own_row) * kPitch + col + own_col) * sizeof(T);
+    const int swizzle = (kAlong ? own_row >> 1 & 3 : own_row & 7) * 16;
+    return (2 * (own_row * kPitch + own_col) ^ swizzle ^ 2 * col) + 2 * row * kPitch;
+  }
+
   // This thread's place in a slice: along the dimension with stride 1, and along the other.
   __device__ static int fast() { return threadIdx.x % (kWidth / kPiece) * kPiece; }
   __device__ static int slow() { return threadIdx.x / (kWidth / kPiece); }
 
   const int64_t stride_;
   const int lines_;
-  const bool aligned_;
+  const bool is_aligned_;
   const T* next_;
 };
 
-template <class T, Layout kLayout, int kRows, int kCols, int kDepth, int kBand>
+template <class T, Layout kLayout, int kRows, int kCols, int kDepth, int kBand, int kThreads>
 struct Pipeline {
-  using A = Operand<T, kRows, kDepth, kLayout != Layout::kAcrossAcross>;
-  using B = Operand<T, kCols, kDepth, kLayout == Layout::kAlongAlong>;
+  using A = Operand<T, kRows, kDepth, kLayout != Layout::kAcrossAcross, kThreads>;
+  using B = Operand<T, kCols, kDepth, kLayout == Layout::kAlongAlong, kThreads>;
   using Grid = gpu::TileGrid<kRows, kCols, kBand>;
-  static constexpr int kStageSize = A::kSliceSize + B::kSliceSize;
+  static constexpr int kStages = sizeof(T) == 2 ? 4 : 3, kStageBytes = A::kBytes + B::kBytes;
 
   template <class Kernel>
   static void launch(Kernel kernel, const GroupedProblem& p, const Context& context) {
-    constexpr int kStageBytes = kStageSize * sizeof(T);
     allow_shared_memory(reinterpret_cast<const void*>(kernel), kStages * kStageBytes, context);
     // A shallow product asks only for the stages that it uses, so that more blocks fit.
     const int stages = lesser(ceil_div(p.k, kDepth), kStages);
     Grid::launch(kernel, p, kThreads, stages * kStageBytes, context);
   }
 
-  // Calls `multiply(slice of A, slice of B)` for each step along the depth of `g`. That adds to
-  // the thread's `sums`.
-  template <class Sums, class Multiply>
-  __device__ __forceinline__ static void run(const Gemm& g, Sums& sums, Multiply multiply) {
+  // Calls `preload` and `multiply` with the slices of A and B, for each step along the depth of
+  // `g`. Then `postponed` follows the next step's `preload`, and so covers its reads of shared
+  // memory. The last two add to the thread's `sums`.
+  template <class Sums, class Preload, class Multiply, class Postponed>
+  __device__ __forceinline__ static void run(const Gemm& g, Sums& sums, Preload preload,
+                                             Multiply multiply, Postponed postponed) {
     extern __shared__ __align__(16) char dynamic_shared[];
-    T* const shared = reinterpret_cast<T*>(dynamic_shared);
+    const uint32_t shared = __shfl_sync(~0u, shared_address(dynamic_shared), 0);
     A a(g.a.data, A::kAlongDepth ? g.a.row : g.a.col, g.m);
     B b(g.b.data, B::kAlongDepth ? g.b.col : g.b.row, g.n);
     auto fetch = [&](int stage, int left) {
       if (left > 0) {
-        a.fetch(shared + stage * kStageSize, lesser(left, kDepth));
-        b.fetch(shared + stage * kStageSize + A::kSliceSize, lesser(left, kDepth));
+        a.fetch(shared + stage * kStageBytes, left);
+        b.fetch(shared + stage * kStageBytes + A::kBytes, left);
       }
       commit_copies();
     };
     auto add = [&](int terms) TK_INLINE_LAMBDA {
 #pragma unroll 1
       for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, terms - stage * kDepth);
-      int stage = 0;
-      for (int left = terms; left > 0; left -= kDepth, stage = (stage + 1) % kStages) {
+      auto arrive = [&](int stage, int left) TK_INLINE_LAMBDA {
+        if (left <= 0) return;
         wait_copies<kStages - 2>();
         __syncthreads();
-        fetch((stage + kStages - 1) % kStages, left - (kStages - 1) * kDepth);
-        multiply(shared + stage * kStageSize, shared + stage * kStageSize + A::kSliceSize);
+        preload(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
+      };
+      arrive(0, terms);
+      for (int left = terms, stage = 0; left > 0;) {
+        fetch(stage == 0 ? kStages - 1 : stage - 1, left - (kStages - 1) * kDepth);
+        multiply(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
+        arrive(stage = stage == kStages - 1 ? 0 : stage + 1, left -= kDepth);
+        postponed();
       }
     };
     using Real = Accumulator<T>;

@@ -1,8 +1,8 @@
 // Grouped GEMM with weights of 8 bits, on the 16-bit tensor cores of sm_80 and later.
 //
-// A block takes a tile of 64 by 128, in slices as deep as a block of scales. Each of its four warps
-// has 32 columns of all rows, and so widens each weight once, in registers. A slice's sums are
-// scaled in float32. The order of a sum's terms is free, so a thread takes 16 adjacent ones of
+// A block takes a tile of 32 or 64 by 128, in slices as deep as a block of scales. Each of its four
+// warps has 32 columns of all rows, and so widens each weight once, in registers. A slice's sums
+// are scaled in float32. The order of a sum's terms is free, so a thread takes 16 adjacent ones of
 // each 64. Weights are the left operand, with even columns in its upper rows and odd ones in the
 // lower.
 #pragma once
@@ -16,9 +16,9 @@ namespace torchkeel::cuda {
 namespace sm80::scaled {
 
 using gpu::Layout;
-constexpr int kThreads = 128, kRows = 64, kCols = 128, kDepth = 1 << kScaleBlockShift, kStages = 3;
-constexpr int kWeightBytes = kCols * kDepth, kStageBytes = kWeightBytes + 2 * kRows * kDepth;
-using Grid = gpu::TileGrid<kRows, kCols, 1>;
+constexpr int kThreads = 128, kCols = 128, kDepth = 1 << kScaleBlockShift, kStages = 3;
+constexpr int kWeightBytes = kCols * kDepth;
+constexpr int stage_bytes(int rows) { return kWeightBytes + 2 * rows * kDepth; }
 
 // A slice of a matrix whose lines lie along the depth. In shared memory, what a warp reads at once
 // is 64 bytes of each of eight adjacent lines, with no gap. With kParts, the even of each 16 lines
@@ -113,15 +113,16 @@ struct WeightsAcross {
   }
 };
 
-template <class X, class W, Layout kLayout>
-__global__ void __launch_bounds__(kThreads, 2)
-    kernel(const __grid_constant__ ScaledProblem p, const Grid grid) {
+template <class X, class W, Layout kLayout, int kRows>
+__global__ void __launch_bounds__(kThreads, kRows == 64 ? 2 : 3)
+    kernel(const __grid_constant__ ScaledProblem p, const gpu::TileGrid<kRows, kCols, 1> grid) {
+  constexpr int kStageBytes = stage_bytes(kRows);
   extern __shared__ __align__(128) char dynamic_shared[];
   using Wide = std::conditional_t<sizeof(X) == 1, fp16, X>;
   constexpr bool kAlong = kLayout == Layout::kAlongAlong;
   using Weights = std::conditional_t<kAlong, WeightsAlong<W>, WeightsAcross<W>>;
   ScaledGemm g;
-  if (!grid.find<Wide, kLayout>(p, g)) return;
+  if (!grid.template find<Wide, kLayout>(p, g)) return;
   const int rows = g.m, cols = g.n, depth = g.k, lane = threadIdx.x % 32,
             first_col = threadIdx.x / 32 * 32;
   const uint32_t stages = shared_address(dynamic_shared);
@@ -212,10 +213,20 @@ template <class W>
 void grouped_scaled_sm80(const ScaledProblem& p, const Context& context) {
   using namespace sm80::scaled;
   auto launch = [&](auto x) {
-    const auto chosen = p.b.row == 1 ? kernel<decltype(x), W, Layout::kAlongAlong>
-                                     : kernel<decltype(x), W, Layout::kAlongAcross>;
-    allow_shared_memory(reinterpret_cast<const void*>(chosen), kStages * kStageBytes, context);
-    Grid::launch(chosen, p, kThreads, kStages * kStageBytes, context);
+    using X = decltype(x);
+    auto start = [&](auto chosen, auto rows) {
+      constexpr int kRows = decltype(rows)::value, kBytes = kStages * stage_bytes(kRows);
+      allow_shared_memory(reinterpret_cast<const void*>(chosen), kBytes, context);
+      gpu::TileGrid<kRows, kCols, 1>::launch(chosen, p, kThreads, kBytes, context);
+    };
+    // With shorter tiles more blocks run at once, and so more weights are on their way.
+    if constexpr (sizeof(X) == 2) {
+      if (p.b.row == 1 && p.m < 16 * p.groups)
+        return start(kernel<X, W, Layout::kAlongAlong, 32>, std::integral_constant<int, 32>{});
+    }
+    start(p.b.row == 1 ? kernel<X, W, Layout::kAlongAlong, 64>
+                       : kernel<X, W, Layout::kAlongAcross, 64>,
+          std::integral_constant<int, 64>{});
   };
   p.of_a.bytes != ByteType::kNone ? launch(W{})
   : p.dtype == DType::kFp16       ? launch(fp16{})

@@ -1,11 +1,9 @@
 // Which tile a persistent block of the sm_90a grouped GEMM takes next. One warp runs this.
 #pragma once
 
-#include "common/grouped/problem.h"
+#include "cuda/grouped/widths.h"
 
 namespace torchkeel::cuda::sm90 {
-
-constexpr int kTileRows = 128;
 
 struct Tile {
   int group, item;

@@ -16,8 +16,9 @@ __device__ __forceinline__ void write_bias_tile(const BiasGradient& g, const Bia
   static_assert(kThreads % kKeys == 0);
   const int key = threadIdx.x % kKeys;
   for (int query = threadIdx.x / kKeys; query < queries && key < keys; query += kThreads / kKeys) {
-    Real total = 0;
-    for (int i = 0; i < down; ++i) {
+    const bool is_thin = down > 1 || across > 1;
+    Real total = is_thin ? 0 : sums[key][query];
+    for (int i = 0; is_thin && i < down; ++i) {
       Real line = 0;
       for (int j = 0; j < across; ++j) line += sums[key + i][query + j];
       total += line;

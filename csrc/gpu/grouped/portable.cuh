@@ -239,6 +239,12 @@ void grouped_portable(const GroupedProblem& p, const Context& context) {
                                : launch(typename Narrow::InOneRun{});
       }
     }
+    if constexpr (std::is_same_v<T, float> && decltype(layout)::value == Layout::kAcrossAcross) {
+      // With few tiles, the call lasts as long as one of the longest group.
+      const double tiles = wide / (Wide::kRows * Wide::kCols) * p.groups * p.batch;
+      if (wide <= lesser(small, narrow) && tiles <= 2 * Wide::kResident * context.multiprocessors)
+        return launch(PortableShape<64, 64, 16, 2, 1, 5>{});
+    }
     wide <= lesser(small, narrow) ? launch(Wide{})
     : small <= narrow             ? launch(Small{})
                                   : launch(Narrow{});

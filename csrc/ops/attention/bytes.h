@@ -52,6 +52,7 @@ inline void set_descales(const Call& call, AttentionProblem& p, const Descales& 
   p.k_descale = read("k_descale", given.k, k_name, k, p.has_bytes());
   p.v_descale = read("v_descale", given.v, v_name, k, p.has_bytes());
   p.q_descale = read("q_descale", given.q, "q", q, has_fp8_queries);
+  p.query_bytes = byte_type_of(q);
   require_family(call, kBytesFamily);
   KEEL_CHECK(p.dtype != DType::kFp64, keel::kUnsupported, call.op(), ": ", k_name, " is ",
              describe(k.scalar_type()), ", which takes no q of float64. Convert q with .float().");

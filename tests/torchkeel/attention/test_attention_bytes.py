@@ -104,6 +104,20 @@ def test_queries_and_new_tokens_of_fp8(device, stored, queries):
     assert torch.equal(caches[0].float(), k.float())
 
 
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"softcap": 5.0}], ids=str)
+@pytest.mark.parametrize(("length", "size"), [(2100, 128), (300, 128), (130, 96)])
+def test_products_in_fp8(real_gpu, options, length, size):
+    """Hopper's tensor cores have 14 bits for a sum of FP8, which must not show in the output."""
+    stored = quantised(torch.randn(3, 2, length, 8, size, device=real_gpu) * 20, FP8[0])
+    given = {f"{name}_descale": scales(2, 8, device=real_gpu) for name in "qkv"}
+    wide = (stored.float() * torch.stack([*given.values()])[:, :, None, :, None]).bfloat16()
+    out, lse = attention(*stored, return_lse=True, **given, **options)
+    of_out, of_lse = over_cache(*wide, [length] * 2, **options)
+    assert_matches([out], [of_out])
+    largest = wide[0].float().norm(dim=-1).max() * wide[1].float().norm(dim=-1).max() / size**0.5
+    assert (lse - of_lse.exact).abs().max() <= 2**-12 * largest
+
+
 @few_and_many
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
 def test_with_a_mask_a_bias_and_sinks(device, queries, dtype):

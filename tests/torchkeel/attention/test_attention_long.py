@@ -118,6 +118,16 @@ def test_pairs_over_many_tiles(real_gpu, dtype, size, kind):
     call.check(real_gpu, dtype)
 
 
+@pytest.mark.parametrize("own", [torch.float16, torch.float32], ids=dtype_id)
+@pytest.mark.parametrize("size", [40, 128])
+@pytest.mark.parametrize("options", [CAUSAL, {"softcap": 3.0, "window": (700, 50)}], ids=str)
+def test_a_bias_and_a_mask_over_long_packed_sequences(real_gpu, own, size, options):
+    call = Masked([701, 0, 130], [1300, 77, 901], size=size, packed=True, options=options)
+    call.bias = torch.randn(701, 1300, device=real_gpu).to(own)
+    call.mask = torch.rand(3, 1, 701, 1300, device=real_gpu) < 0.7
+    call.check(real_gpu, torch.float16)
+
+
 def test_a_mask_with_long_runs_of_hidden_blocks(real_gpu):
     def rule(b, h, q, k):
         return (k < 5) | (k // 100 == 70) | (k > 13000 + q)

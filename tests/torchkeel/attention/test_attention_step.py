@@ -13,7 +13,7 @@ import torchkeel
 from backends import is_gpu
 from byte_cases import BYTES, Step
 from streams import replays
-from tensors import LAYOUTS
+from tensors import LAYOUTS, dtype_id
 from torchkeel.flash_attn import flash_attn_with_kvcache
 
 MIXED = Step([1, 40, 0, 1], [70, 9, 5, 130], page_size=16, options={"causal": True})
@@ -59,6 +59,18 @@ def test_many_sequences_decode_while_some_prefill(device, page_size):
 def test_long_caches_of_8_bits(device, queries):
     step = Step(queries, [7000, 2500], stored=torch.int8, page_size=64)
     step.check(device, torch.bfloat16, num_splits=1)
+
+
+@pytest.mark.parametrize("stored", BYTES, ids=dtype_id)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=dtype_id)
+@pytest.mark.parametrize("size", [48, 96, 128, 176, 256])
+@pytest.mark.parametrize(("page_size", "left"), [(0, -1), (16, -1), (16, 333)])
+def test_prefills_from_8_bits(real_gpu, stored, dtype, size, page_size, left):
+    options = {"causal": True, "window_size": (left, 0)}
+    step = Step(
+        [600, 1, 130], [900, 2000, 0], (8, 2), size, stored, True, page_size, options=options
+    )
+    step.check(real_gpu, dtype)
 
 
 def test_an_idle_slot_may_hold_anything(device):

@@ -40,6 +40,34 @@ def test_several_passes_and_blocks(device, dtype, form, along_k):
     product.check(product.arguments(device, dtype))
 
 
+@pytest.mark.parametrize("stored", FP8, ids=dtype_id)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("sizes", "k", "n"),
+    [
+        ([700, 0, 1, 65], 1104, 136),
+        ([2500, 0, 30] + [70] * 33, 400, 1000),
+        ([4500, 129], 272, 1016),
+    ],
+    ids=["narrow", "wide", "paired"],
+)
+def test_large_products_of_fp8(real_gpu, stored, form, sizes, k, n):
+    """Hopper's tensor cores have 14 bits for a sum of FP8, which must not show in bf16."""
+    product = Product(sizes, k, n, stored, form)
+    arguments = product.arguments(real_gpu, stored)
+    x, w, offs = *(product.values(arguments, name) for name in "xw"), arguments["offs"]
+    found, exact = grouped_mm(**arguments), MM.reference(x, w, offs)
+    error, rounding = (found - exact).abs(), (exact.bfloat16() - exact).abs()
+    assert (error <= rounding + 2**-10 * MM.reference(x.abs(), w.abs(), offs)).all()
+    assert error.norm() <= 1.05 * rounding.norm()
+
+
+@pytest.mark.parametrize("dtype", WIDE[:2], ids=dtype_id)
+def test_many_groups_of_few_rows(gpu, dtype):
+    product = Product([70, 0, 33, 1] + [2] * 8, 272, 144)
+    product.check(product.arguments(gpu, dtype))
+
+
 def test_a_sum_of_several_runs(device):
     product = Product([2], 4200, 3)
     product.check(product.arguments(device, torch.float32))

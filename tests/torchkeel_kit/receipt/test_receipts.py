@@ -57,7 +57,7 @@ def test_show_says_what_is_selected_and_how_many_units(capsys):
     ("receipt", "left_out"),
     [
         ("pytorch", ("attention_prefill",)),
-        ("inference", ("_backward_", "attention_statistics", "attention_bias_sm80")),
+        ("inference", ("_backward_", "attention_statistics", "attention_bias_sm")),
     ],
 )
 def test_a_receipt_leaves_out_one_family_and_no_more(receipt, left_out):
@@ -84,6 +84,7 @@ def test_a_distributor_extends_a_receipt(own):
         "grouped_sm80.fp16",
         "grouped_scaled_sm80",
         "attention_decode_bytes_sm80.128",
+        "attention_forward_sm75.128",
         *(f"attention_{kind}_sm80.fp16.128" for kind in ("forward", "prefill", "decode", "masks")),
     }
     assert "grouped_gpu.fp64" in {unit.name for unit in cuda}  # what the rest falls back to
