@@ -27,7 +27,9 @@ def of_rule(
     budget = max(_blocks_at_once(device) // max(batch * heads, 1), 1)
     wide = max(min(across, budget), 1)
     high = budget // wide
-    found, count = [_first_patterns(device)], _SOME
+    # Patterns go straight into one tensor. A small one from each turn would keep malloc from
+    # reusing the memory of that turn's large ones.
+    patterns, count = _first_patterns(device), _SOME
     for top, left in itertools.product(range(0, down, high), range(0, across, wide)):
         into = blocks[:, :, top : top + high, left : left + wide]
         if not into.numel():
@@ -47,13 +49,13 @@ def of_rule(
         distinct, which = _distinct(_packed(squares.transpose(3, 4)[mixed]))
         numbers[mixed] = which + count
         into.copy_(numbers)
-        found.append(distinct)
+        if count + len(distinct) > len(patterns):
+            patterns = functional.pad(patterns, (0, 0, 0, 0, 0, count + len(distinct)))
+        patterns[count : count + len(distinct)] = distinct
         count += len(distinct)
-    patterns = torch.cat(found)
-    if len(found) > 2:
-        distinct, which = _distinct(patterns[_SOME:])
-        patterns = torch.cat([found[0], distinct])
-        blocks = torch.cat([which.new_tensor([_NONE, _ALL]), which + _SOME])[blocks]
+    distinct, which = _distinct(patterns[_SOME:count])
+    patterns = torch.cat([patterns[:_SOME], distinct])
+    blocks = torch.cat([which.new_tensor([_NONE, _ALL]), which + _SOME])[blocks]
     return blocks, patterns, blocks.new_empty(queries, keys, 0)
 
 
@@ -99,8 +101,13 @@ def of_flex(mask: Any, batch: int, heads: int) -> Tensors:
 
     # Two spare places spare vmap and the compiler the cases of none and one.
     places = functional.pad(mixed.nonzero(), (0, 0, _SOME, 0))
-    parts = [places] if is_compiling() else torch.split(places, _blocks_at_once(device))
-    patterns = torch.cat([*map(patterns_at, parts)])
+    if is_compiling():
+        patterns = patterns_at(places)
+    else:
+        patterns = kinds.new_empty(len(places), BLOCK, BLOCK // 32, dtype=torch.int32)
+        step = _blocks_at_once(device)
+        for first in range(0, len(places), step):
+            patterns[first : first + step] = patterns_at(places[first : first + step])
     patterns[:_SOME] = _first_patterns(device)
     numbers = mixed.flatten().cumsum(0, dtype=torch.int32).view_as(mixed) + (_SOME - 1)
     return numbers.where(mixed, kinds), patterns, numbers.new_empty(queries, keys, 0)
