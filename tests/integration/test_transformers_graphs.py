@@ -80,7 +80,8 @@ def test_one_graph_serves_any_packing():
 @pytest.mark.lengthy
 @pytest.mark.parametrize("kind", ["bert", "t5"])
 def test_an_encoder_and_a_position_bias_are_one_graph(kind):
-    ours, eager = pair(kind, AutoModel, num_hidden_layers=1)
+    # T5 copies its configuration to make a cache, which older compilers can't trace.
+    ours, eager = pair(kind, AutoModel, num_hidden_layers=1, use_cache=False)
     inputs = {**batch("right"), **({"decoder_input_ids": TOKENS} if kind == "t5" else {})}
     close(whole(ours, backend="eager")(**inputs)[0], eager(**inputs)[0])
 

@@ -42,11 +42,11 @@ DECODERS = {
 }
 
 
-@pytest.fixture(params=["cpu's calls", "gpu's calls"])
+@pytest.fixture(params=["masks", "offsets"])
 def plans(request, monkeypatch):
-    """A GPU gets other calls for a mask than the CPU does. Any device can run both."""
-    is_cpus = request.param.startswith("cpu")
-    monkeypatch.setattr(torchkeel.transformers._plan, "is_fast_with_masks", lambda device: is_cpus)
+    """Some GPUs get other calls for a mask than the CPU does. Any device can run both."""
+    masks = request.param == "masks"
+    monkeypatch.setattr(torchkeel.transformers._plan, "is_fast_with_masks", lambda device: masks)
 
 
 def pair(kind, auto=AutoModelForCausalLM, **changes):

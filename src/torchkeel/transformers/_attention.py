@@ -163,6 +163,9 @@ def _run(
     batch, heads, queries, size = q.shape
     call = {name: _beside(q, value) for name, value in call.items()}
     out: Tensor
+    is_plain = sinks is not None and sinks.dim() == 1 and "block_table" not in call
+    if is_plain and _plan.is_fast_with_masks(q.device):
+        call["sinks"], sinks = sinks, None
     if "block_table" in call:
         q = q.reshape(batch * k.shape[1], 1, -1, size)
         k, v = k.reshape(-1, 1, 1, size), v.reshape(-1, 1, 1, v.shape[-1])
@@ -180,6 +183,6 @@ def _run(
         out = out.view(batch, queries, heads, out.shape[-1])
     if sinks is None:
         return out
-    # A sink is one more key, whose value is 0. The GPUs' fast kernels take none.
+    # A sink is one more key, whose value is 0.
     lse = lse.mT.reshape(batch, queries, heads)
     return (out * torch.sigmoid(lse - sinks)[..., None]).to(out.dtype)

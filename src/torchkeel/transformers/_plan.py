@@ -1,8 +1,8 @@
 """Turns a pattern into calls whose outputs add up to its attention.
 
-The GPUs' fast kernels take offsets and pages, but no mask. Whether offsets can say what a mask does
-depends on its values, which only the device knows. So a call of each kind is made, and the device
-empties the one that isn't needed.
+Some GPUs' fast kernels take offsets and pages, but no mask, and all skip more work with those.
+Whether offsets can say what a mask does depends on its values, which only the device knows. So a
+call of each kind is made, and the device empties the one that isn't needed.
 """
 
 from dataclasses import replace
@@ -29,20 +29,28 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def is_fast_with_masks(device: Any) -> bool:
-    return torch.device(device).type == "cpu"
+    """Sinks go with them."""
+    device = torch.device(device)
+    if device.type == "cuda" and not torch.version.hip:
+        return bool(torch.cuda.get_device_properties(device).major >= 8)
+    return device.type == "cpu"
 
 
 def calls(pattern: Pattern, pageable_heads: int) -> list[Call]:
     """`pageable_heads` is the number of KV heads, or 0 if the decode kernel can't serve."""
     if pattern.is_window() or onnx.is_exporting():
         return [pattern.options()]
-    if pattern.has_labels() and not (pattern.is_guess and is_fast_with_masks(pattern.device)):
+    takes_masks = is_fast_with_masks(pattern.device)
+    if pattern.has_labels() and not (pattern.is_guess and takes_masks):
         return _by_labels(pattern)
-    if is_fast_with_masks(pattern.device) or pattern.measure is not None:
-        return [pattern.options()]
     if pattern.queries == 1 and pattern.rule is None and pageable_heads:
-        assert pattern.real is not None
-        return [_pages(pattern.real, pageable_heads)]
+        real = pattern.real
+        assert real is not None
+        # Pages spare a GPU the unused part of a static cache, and cost a graph no time on the host.
+        if not takes_masks or (real.is_cuda and is_traced(real)):
+            return [_pages(real, pageable_heads)]
+    if takes_masks or pattern.measure is not None:
+        return [pattern.options()]
     rows = torch.arange(pattern.batch + 1, device=pattern.device)
     return _either(pattern, *_runs(pattern, rows * pattern.queries, rows * pattern.keys))
 
