@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torchkeel
 from processes import run_python
+from torchkeel._routes import route
 
 SDPA = "scaled_dot_product_attention"
 CLOSE = partial(assert_close, rtol=1e-3, atol=1e-3)
@@ -27,6 +28,7 @@ def _restored():
     torch.manual_seed(0)
     yield
     torchkeel.disable()
+    route._untimed.cache_clear()  # since a test may have capped the path
 
 
 def qkv(length=256, gradient=False, heads=2):
@@ -277,3 +279,31 @@ def test_running_a_program(tmp_path, program):
     done = run_python("-m", "torchkeel", "run", "--report", *program, "-m", "--help", cwd=folder)
     assert (done.returncode, done.stdout) == (3, "__main__ ['-m', '--help']\n")
     assert f"{SDPA}: took 1\n    left 1: torch is as fast" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "kind", "is_taken"),
+    [
+        (torch.bfloat16, (4, 32, 2048, 128), "causal", True),
+        (torch.bfloat16, (4, 32, 2048, 128), "plain", False),
+        (torch.bfloat16, (1, 4, 2048, 128), "causal", False),
+        (torch.float16, (16, 16, 1024, 128), "padded", True),
+        (torch.bfloat16, (8, 16, 1024, 64), "bias", True),
+        (torch.float32, (8, 16, 1024, 64), "padded", True),
+        (torch.float32, (8, 16, 1024, 128), "plain", False),
+    ],
+)
+def test_what_a_gpu_takes(real_gpu, dtype, shape, kind, is_taken):
+    batch, heads, length, _ = shape
+    inputs = [torch.randn(shape, dtype=dtype, device=real_gpu).requires_grad_() for _ in "qkv"]
+    if kind == "bias":
+        inputs.append(torch.randn(1, heads, length, length).to(inputs[0]).requires_grad_())
+    elif kind == "padded":
+        inputs.append(torch.rand(batch, 1, 1, length, device=real_gpu) < 0.9)
+    attend = partial(sdpa, is_causal=kind == "causal")
+    theirs, ours, routed = both(lambda: with_gradients(lambda *t: attend(*t).float(), *inputs))
+    for found, expected in zip((ours[0], *ours[1]), (theirs[0], *theirs[1]), strict=True):
+        error = (found.float() - expected.float()).norm() / expected.float().norm()
+        assert error < max(2 * torch.finfo(dtype).eps, 1e-4)
+    is_hopper = torch.ops.torchkeel._path(inputs[0]) == "sm90"
+    assert routed[SDPA]["taken"] == (is_taken and is_hopper)

@@ -1,5 +1,6 @@
 """scaled_dot_product_attention, and the fused form that nn.MultiheadAttention infers with."""
 
+import math
 from typing import Any
 
 import torch
@@ -15,8 +16,7 @@ _BACKENDS = ("flash", "mem_efficient", "math", "cudnn", "overrideable")
 _IS_ENABLED = [getattr(torch._C, f"_get_{name}_sdp_enabled") for name in _BACKENDS]
 # Multiplications in the scores, from which the kernels win back the cost of coming through Python.
 _LEAST_CPU_WORK = 1 << 23
-# The lengths from which an H100 wins, without and with gradients.
-_LEAST_GPU_LENGTH = {False: 1024, True: 2048}
+_LEAST_GPU_WORK = 1 << 30
 
 
 def _is_small(query: Tensor, key: Tensor, *others: object) -> bool:
@@ -24,7 +24,27 @@ def _is_small(query: Tensor, key: Tensor, *others: object) -> bool:
         return False
     (batch, heads, queries, size), keys = query.shape, key.shape[2]
     # A few queries take as long as 16, since the keys must be read.
-    return bool(batch * heads * max(queries, 16) * keys * size < _LEAST_CPU_WORK)
+    work = batch * heads * max(queries, 16) * keys * size
+    return bool(work < _LEAST_CPU_WORK if query.is_cpu else queries < 128 or work < _LEAST_GPU_WORK)
+
+
+def _least_gpu_work(
+    query: Tensor, mask: Tensor | None, is_long_causal: bool, trains: bool
+) -> float:
+    """From which an H100 wins. Below that, gradients wait for the host's share of the work."""
+    size, hides = query.shape[3], mask is None or mask.dtype == torch.bool
+    if query.dtype == torch.float64 or size % 8 or size > (256 if mask is None else 128):
+        return math.inf
+    if query.dtype == torch.float32:
+        wins, bits = hides and size <= 64 and (size > 32 or not trains), (30, 33)
+    elif mask is None:
+        wins, bits = is_long_causal and (size <= 128 or not trains), (35, 36)
+    elif hides:
+        wins, bits = True, (34, 35)
+    else:
+        wins, bits = mask.requires_grad if trains else size > 64, (33, 33)
+        wins = wins and mask.dim() >= 2 and mask.shape[-2] > 1 and mask.stride(-1) == 1
+    return 1 << bits[trains] if wins else math.inf
 
 
 def _objection(
@@ -47,6 +67,10 @@ def _objection(
     if is_causal and attn_mask is not None:
         return "torch's backends differ on a mask together with is_causal"
     trains = modes.needs_gradient((query, key, value, attn_mask))
+    if not query.is_cpu:
+        is_long_causal = is_causal and query.shape[2] == key.shape[2] >= 2048
+        if query.numel() * key.shape[2] < _least_gpu_work(query, attn_mask, is_long_causal, trains):
+            return "torch is as fast with this mask, type and size"
     # Compiled code has no second derivative either way.
     if trains and not is_fake(query):
         options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
@@ -55,12 +79,7 @@ def _objection(
             return "torch's math backend has a second derivative"
     if trains and (query.numel() * key.shape[2] < 8 * _LEAST_CPU_WORK or query.shape[2] < 64):
         return "torch is as fast on gradients this small"
-    if query.is_cpu:
-        return "torch is as fast in float64" if query.dtype == torch.float64 else None
-    if attn_mask is not None or query.element_size() != 2 or query.shape[3] not in (64, 128, 256):
-        return "torch may be as fast with this mask, type or head size"
-    is_long_square = query.shape[2] == key.shape[2] >= _LEAST_GPU_LENGTH[trains]
-    return None if is_long_square else "torch is as fast at these lengths"
+    return "torch is as fast in float64" if query.dtype == torch.float64 else None
 
 
 def _is_short(query: Tensor, *others: object) -> bool:

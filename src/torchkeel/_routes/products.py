@@ -8,7 +8,7 @@ from .route import Route
 
 
 def _is_small(x: Tensor, w: Tensor, *others: object) -> bool:
-    return w.dim() < 2 or x.numel() * w.shape[-1] < (1 << 18 if x.is_cpu else 1 << 30)
+    return w.dim() < 2 or x.numel() * w.shape[-1] < (1 << 18 if x.is_cpu else 1 << 32)
 
 
 def _objection(

@@ -22,6 +22,12 @@ def _objection(a: Tensor, *others: object, **options: object) -> str | None:
     return None
 
 
+def _eigh_objection(a: Tensor, *others: object) -> str | None:
+    # A GPU takes as long over one matrix as over hundreds, and longer than torch unless it is tiny.
+    is_few = a.is_cuda and a.dim() >= 2 and a.shape[-1] > 4 and math.prod(a.shape[:-2]) < 1024
+    return _objection(a) or ("torch is as fast on so few matrices" if is_few else None)
+
+
 def _eigh(a: Tensor, triangle: str = "L", with_vectors: bool = True) -> tuple[Tensor, Tensor]:
     if with_vectors:
         return (*linalg.eigh(a.detach(), triangle),)
@@ -46,7 +52,7 @@ def _solve_objection(a: Tensor, b: Tensor, **options: bool) -> str | None:
 
 
 ROUTES = (
-    Route("linalg.eigh", "_linalg_eigh", _fewer_than(64), _objection, _eigh),
+    Route("linalg.eigh", "_linalg_eigh", _fewer_than(64), _eigh_objection, _eigh),
     Route("linalg.cholesky", "linalg_cholesky_ex", _fewer_than(256), _objection, _cholesky),
     Route(
         "linalg.solve",
