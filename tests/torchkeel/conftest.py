@@ -1,8 +1,8 @@
 """Tests of the installed package.
 
-KEEL_DEVICE limits them to one device: cpu, cuda (also under a ROCm torch) or xpu. KEEL_STAND_IN
-runs a GPU's backend on CPU tensors instead, and leaves out the tests marked `large` unless
-KEEL_EVERY_CASE is set.
+KEEL_DEVICE limits them to one device: cpu, cuda (also under a ROCm torch) or xpu, and
+KEEL_BEST_PATH to each device's best path. KEEL_STAND_IN runs a GPU's backend on CPU tensors
+instead, and leaves out the tests marked `large` unless KEEL_EVERY_CASE is set.
 """
 
 import os
@@ -47,7 +47,7 @@ def _paths(device):
     with mock.patch.dict(os.environ, {path_variable(device): ""}):
         best = torch.ops.torchkeel._path(torch.empty(0, device=device))
     paths = PATHS[backend_of(device)]
-    return paths[: paths.index(best) + 1]
+    return [best] if os.environ.get("KEEL_BEST_PATH") else paths[: paths.index(best) + 1]
 
 
 ROUTES = [(device, path) for device in _devices() for path in _paths(device)]
