@@ -30,10 +30,10 @@ def is_traced(tensor: Tensor) -> bool:
 
 def is_fast_with_masks(device: Any) -> bool:
     """Sinks go with them."""
-    device = torch.device(device)
-    if device.type == "cuda" and not torch.version.hip:
+    kind = torch.device(device).type
+    if kind == "cuda" and not torch.version.hip:
         return bool(torch.cuda.get_device_properties(device).major >= 8)
-    return device.type == "cpu"
+    return kind == "cpu"
 
 
 def calls(pattern: Pattern, pageable_heads: int) -> list[Call]:
