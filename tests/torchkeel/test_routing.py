@@ -284,8 +284,8 @@ def test_running_a_program(tmp_path, program):
 @pytest.mark.parametrize(
     ("dtype", "shape", "kind", "is_taken"),
     [
-        (torch.bfloat16, (4, 32, 2048, 128), "causal", True),
-        (torch.bfloat16, (4, 32, 2048, 128), "plain", False),
+        (torch.bfloat16, (8, 32, 2048, 64), "causal", True),
+        (torch.bfloat16, (8, 32, 2048, 64), "plain", False),
         (torch.bfloat16, (1, 4, 2048, 128), "causal", False),
         (torch.float16, (16, 16, 1024, 128), "padded", True),
         (torch.bfloat16, (8, 16, 1024, 64), "bias", True),

@@ -29,18 +29,19 @@ def _is_small(query: Tensor, key: Tensor, *others: object) -> bool:
 
 
 def _least_gpu_work(
-    query: Tensor, mask: Tensor | None, is_long_causal: bool, trains: bool
+    query: Tensor, keys: int, mask: Tensor | None, is_causal: bool, trains: bool
 ) -> float:
-    """From which an H100 wins. Below that, gradients wait for the host's share of the work."""
+    """From which a Hopper GPU wins. Smaller calls mostly wait for the host."""
     size, hides = query.shape[3], mask is None or mask.dtype == torch.bool
     if query.dtype == torch.float64 or size % 8 or size > (256 if mask is None else 128):
         return math.inf
     if query.dtype == torch.float32:
         wins, bits = hides and size <= 64 and (size > 32 or not trains), (30, 33)
     elif mask is None:
-        wins, bits = is_long_causal and (size <= 128 or not trains), (35, 36)
+        is_long_causal = is_causal and query.shape[2] == keys >= 2048
+        wins, bits = is_long_causal and (size <= 64 or not trains), (35, 36)
     elif hides:
-        wins, bits = True, (34, 35)
+        wins, bits = trains or keys >= 1024, (34, 35)
     else:
         wins, bits = mask.requires_grad if trains else size > 64, (33, 33)
         wins = wins and mask.dim() >= 2 and mask.shape[-2] > 1 and mask.stride(-1) == 1
@@ -68,8 +69,8 @@ def _objection(
         return "torch's backends differ on a mask together with is_causal"
     trains = modes.needs_gradient((query, key, value, attn_mask))
     if not query.is_cpu:
-        is_long_causal = is_causal and query.shape[2] == key.shape[2] >= 2048
-        if query.numel() * key.shape[2] < _least_gpu_work(query, attn_mask, is_long_causal, trains):
+        keys = key.shape[2]
+        if query.numel() * keys < _least_gpu_work(query, keys, attn_mask, is_causal, trains):
             return "torch is as fast with this mask, type and size"
     # Compiled code has no second derivative either way.
     if trains and not is_fake(query):

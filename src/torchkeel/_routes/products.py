@@ -22,7 +22,7 @@ def _objection(
         return "torch is as fast in this form"
     if w.shape[-1] * x.element_size() % 16:
         return "torch pads the rows of this result"
-    return "torch is as fast with so few groups" if len(offs) < 4 else None
+    return "torch is as fast with so few groups" if len(offs) < (4 if x.is_cpu else 64) else None
 
 
 def _ours(x: Tensor, w: Tensor, offs: Tensor, *defaults: object) -> Tensor:
