@@ -72,8 +72,10 @@ def test_a_table_finds_exactly_what_was_written(tmp_path):
         assert table.minors_with(name) == {minor for minor in symbols if name in symbols[minor]}
 
 
-def test_one_step_records_a_new_release(tmp_path, monkeypatch):
+def test_one_step_records_a_new_release(tmp_path, monkeypatch, request):
     """From an index where the second patch gained a shim."""
+    for remembering in releases.release, releases._stored, releases._listed:
+        request.addfinalizer(remembering.cache_clear)
     shims = {"2.99.0": ("torch_old",), "2.99.1": ("torch_old", "torch_new")}
     monkeypatch.setenv("UV_DEFAULT_INDEX", fake_torch.index(tmp_path / "index", shims))
     monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "cache"))
