@@ -90,7 +90,9 @@ def test_the_cuda_wheel_links_that_cpus_runtime(tmp_path, capfd):
     capfd.readouterr()
     assert main(["audit", "--json", str(made)]) == 0
     (report,) = json.loads(capfd.readouterr().out)["artifacts"]
-    assert report["findings"] == []
+    # PyPI's torch 2.10 for aarch64 has no CUDA.
+    assert [finding["code"] for finding in report["findings"]] == ["other-torch-build"]
+    assert [release["loads"] for release in report["torch"].values()] == [False] * 2 + [True] * 6
     assert [library["gpu_targets"] for library in report["libraries"]] == [["sm_90a"]] * 2
     parts = parts_of(bill_of(unpacked(made, tmp_path / "site")))
     assert "licenses" in parts["nvidia-cuda-runtime-cu12"]

@@ -37,7 +37,7 @@ class Loader:
             return fails(f"is built for {architecture}, unlike the package")
         load = _Load(library, self, target)
         absent = [name for name in load.outside if name not in target.libraries]
-        if other_builds := [*filter(sonames.OTHER_BUILD.match, absent)]:
+        if other_builds := [*filter(target.is_of_another_build, absent)]:
             # A shim that PyPI's build gained in a later release is no older in any other build.
             shims = {shim for member in load.members for shim in self.uses[member].shims}
             known = filter(abi.exported_by, shims) if not target.is_installed else ()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from .. import releases
+from ..artifacts import sonames
 from ..artifacts.elf import Elf
 from ..artifacts.model import Artifact, Binary
 from ..releases import Provided, exports
@@ -27,6 +28,12 @@ class Target:
     @property
     def minor(self) -> str:
         return releases.minor_of(self.version)
+
+    def is_of_another_build(self, soname: str) -> bool:
+        """PyPI's torch is never for ROCm or XPU, and on aarch64 it was not always for CUDA."""
+        if sonames.TORCH.match(soname) and sonames.DEVICES["cuda"].match(soname):
+            return not (self.cuda or self.is_installed)
+        return bool(sonames.OTHER_BUILD.match(soname))
 
 
 def of_release(minor: str, architecture: str = releases.ARCHITECTURE) -> Target:

@@ -10,7 +10,7 @@ class Outcome(Enum):
 
     LOADS = 0
     UNKNOWN = 1
-    # It is for a ROCm or XPU build of torch, which PyPI's is not.
+    # It is for a build of torch for a GPU that PyPI's is not for.
     OTHER_BUILD = 2
     FAILS = 3
 

@@ -29,9 +29,7 @@ _MARKS = {
     "failed": _Mark("ran bad", "failed", "run: it failed, crashed or hung"),
     "yes": _Mark("audited good", "loads", "audited, not run: this torch has all that it needs"),
     "no": _Mark("audited bad", "no", "audited, not run: it can't load"),
-    "other": _Mark(
-        "audited", "other", "audited, not run: it needs a ROCm or XPU build of this torch"
-    ),
+    "other": _Mark("audited", "other", "audited, not run: it needs this torch built for its GPU"),
     "unknown": _Mark("audited", "?", "audited, not run: unknown"),
     "undeclared": _Mark(
         "audited", "\N{EN DASH}", "outside the range that it declares, or not examined"

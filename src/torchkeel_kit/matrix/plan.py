@@ -165,14 +165,22 @@ def _needs_other_build(artifact: Artifact, torch: Torch) -> bool:
     wanted = artifact.torch_requirements
     if any(not fnmatch.fnmatch(torch.build, d.build) for d in wanted if d.build.endswith("*")):
         return True
-    units = layout.Layout(artifact).units()
-    needs_cuda = [all("libtorch_cuda.so" in lib.elf.needed for lib in unit) for unit in units]
-    for_gpu = artifact.requirements_on("pytorch-gpu") or (needs_cuda and all(needs_cuda))
+    for_gpu = artifact.requirements_on("pytorch-gpu") or _needs_cuda(artifact)
     return bool(for_gpu) and torch.build.startswith("cpu")
 
 
-def _vendor_build(artifact: Artifact) -> str | None:
-    """The ROCm or XPU build of torch, if none of its libraries can load without that."""
+def _needs_cuda(artifact: Artifact) -> bool:
+    libraries = [library for unit in layout.Layout(artifact).units() for library in unit]
+    return bool(libraries) and all("libtorch_cuda.so" in lib.elf.needed for lib in libraries)
+
+
+def _vendor_build(artifact: Artifact, torch: Torch) -> str | None:
+    """The GPU that PyPI's torch is not built for, if none of its libraries can load without it."""
+    if not torch.build and torch.minor in releases.minors():
+        recorded = (name for name in artifact.architectures if releases.has(torch.minor, name))
+        lacks_cuda = any(not releases.release(torch.minor, name).cuda for name in recorded)
+        if lacks_cuda and _needs_cuda(artifact):
+            return "cuda"
     libraries = artifact.libraries
     tied = libraries and all(any(map(sonames.OTHER_BUILD.match, b.elf.needed)) for b in libraries)
     return libraries[0].device if tied and libraries[0].device in ("rocm", "xpu") else None
@@ -182,7 +190,7 @@ def _obstacle(
     artifact: Artifact, group: Sequence[Artifact], torch: Torch, index: str | None
 ) -> str | None:
     members = [*layout.required(artifact, group), artifact]
-    for kind in filter(None, map(_vendor_build, members)):
+    for kind in filter(None, (_vendor_build(member, torch) for member in members)):
         if torch.build and kind not in torch.build:
             return f"it needs a torch built for {kind}; choose one with --torch-build"
         if not (torch.build or index or kind in (index_config.index_url() or "")):

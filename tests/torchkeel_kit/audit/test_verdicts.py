@@ -190,6 +190,12 @@ def test_a_rocm_library_is_not_blamed_for_pypis_build(of):
     assert (found.on(False), found.codes) == (ALL, {"other-torch-build": "warning"})
 
 
+def test_cuda_on_aarch64_is_not_blamed_where_pypis_torch_is_for_the_cpu(of):
+    binary = make.for_aarch64(stable(needs=("libtorch_cuda.so",)))
+    found = of(binary, "torch>=2.10", tag="py3-none-manylinux_2_28_aarch64")
+    assert (found.on(True), found.codes) == (since("2.11"), {"other-torch-build": "warning"})
+
+
 @pytest.mark.parametrize(
     ("needs", "shim"),
     [("libtorch_hip.so", SHIM_2_10), ("libtorch_xpu.so", "aoti_torch_get_current_sycl_queue")],

@@ -98,6 +98,13 @@ def test_a_backend_for_another_build_of_torch_runs_only_beside_a_named_index(ind
     assert needs in cells[1]["reason"]
 
 
+def test_cuda_for_aarch64_skips_the_release_that_pypi_has_only_for_the_cpu():
+    binary = make.for_aarch64(stable(needs=("libtorch_cuda.so",)))
+    status, (cell,) = matrix(extension({"libk.so": binary}, tag="py3-none-manylinux_2_28_aarch64"))
+    assert (status, cell["status"]) == (2, "skipped")
+    assert "built for cuda; name an index" in cell["reason"]
+
+
 def test_a_cell_that_cannot_be_set_up_is_no_pass_and_the_rest_run():
     status, cells = matrix(extension(), "--junit", "out/junit.xml", torch="2.10,2.13")
     assert (status, statuses(cells)) == (2, ["loads", "setup-error"])

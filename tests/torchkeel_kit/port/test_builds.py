@@ -123,7 +123,7 @@ def for_cuda(tmp_path_factory):
     before = "import torch\nhere = '%d%d' % torch.cuda.get_device_capability()"
     extension = """CUDAExtension("tiny", ["a.cu"], libraries=["cublas"],
         extra_compile_args={"nvcc": ["-gencode", f"arch=compute_{here},code=sm_{here}"]})"""
-    package(folder, {"a.cu": ON_A_GPU}, extension, before)
+    package(folder, {"a.cu": ON_A_GPU}, extension, before, more="license='MIT'")
     variables = {**os.environ, "TORCH_CUDA_ARCH_LIST": "8.0 9.0+PTX"}
     return Path(port(folder, "--out", folder / "dist", env=variables).stdout.strip())
 
