@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +21,21 @@ _MISSING = re.compile(r"([^\s:/]+): cannot open shared object file")
 _NEVER_EXCUSED = (Status.CRASHED, Status.TIMEOUT)
 
 
+def bare_extensions(artifact: Artifact) -> Iterator[str]:
+    """Its compiled modules outside any package, which have no Python to import torch for them."""
+    for library in artifact.libraries:
+        path = layout.in_site_packages(artifact, library.path) or "/"
+        name = path.partition(".")[0]
+        if "/" not in path and f"PyInit_{name}" in library.elf.exports:
+            yield name
+
+
 def modules(artifact: Artifact) -> list[str]:
     """Its outermost packages and modules."""
     paths = [layout.in_site_packages(artifact, path) or "" for path in artifact.files]
     matches = filter(None, map(_MODULE.fullmatch, paths))
     found = {(match[1] or match[2]).replace("/", ".") for match in matches}
-    for library in artifact.libraries:
-        path = layout.in_site_packages(artifact, library.path) or "/"
-        name = path.partition(".")[0]
-        if "/" not in path and f"PyInit_{name}" in library.elf.exports:
-            found.add(name)
+    found.update(bare_extensions(artifact))
     outermost = {
         name
         for name in found

@@ -87,7 +87,8 @@ class _Run:
                 artifact, beside, self.environment, self.folder, seconds
             )
         for module in loading.modules(artifact):
-            script = f"import importlib; importlib.import_module({module!r})"
+            first = "torch, " if torch and module in loading.bare_extensions(artifact) else ""
+            script = f"import {first}importlib; importlib.import_module({module!r})"
             command = [programs / "python", "-X", "faulthandler", "-c", script]
             cell.steps.append(self._step("import", module, command, seconds))
         for name in () if torch else artifact.scripts:

@@ -200,6 +200,17 @@ def test_an_import_can_fail_although_the_libraries_load():
     assert cell["reason"].startswith("import ext: ImportError")
 
 
+def test_a_compiled_module_outside_any_package_is_imported_after_torch():
+    # A PyModuleDef starts with its reference count, and has its name in the sixth word.
+    code = """
+        void *PyModuleDef_Init(void *), *definition[13] = {(void *)1, [5] = "bare"};
+        void *PyInit_bare(void) { return PyModuleDef_Init(definition); }
+    """
+    wheel = make.wheel(Path.cwd(), {"bare.abi3.so": stable(SHIM_2_10, code=code)}, ["torch"])
+    status, (cell,) = matrix(wheel)
+    assert (status, [step["kind"] for step in cell["steps"]]) == (0, ["load", "import"])
+
+
 def test_artifacts_that_depend_on_each_other_come_from_the_named_files(index):
     fake_torch.publish(index, make.wheel(index / "ext", {"ext/__init__.py": "1 / 0"}, ()))
     base = extension(init="import os; os.environ['BASE_IMPORTED'] = '1'")
