@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from rattler.package_streaming import extract
 
 from processes import output_of
 from projects import REPOSITORY
@@ -165,9 +166,8 @@ def test_a_conda_package_keeps_the_packages_words_as_text(tmp_path):
     assert Path(made).name == "tiny-0.3+keel.cpu-abi3_0.conda"
     test = shlex.quote("python -c 'import torch, tiny; assert tiny.one() == 1'")
     sh(f"{KEEL} matrix {made} --test {test}", tmp_path)
-    from rattler import AboutJson
-
-    assert AboutJson.from_package_archive(made).summary == words
+    extract(made, tmp_path / "held")
+    assert json.loads((tmp_path / "held/info/about.json").read_text())["summary"] == words
 
 
 def test_a_real_package_passes_its_checks(tmp_path):
