@@ -51,7 +51,8 @@ async def install(
     kept = [record for record in installed if record.name.normalized in _KEPT]
     records = await rattler.solve(
         [condarc.channel()],
-        [*specs, *(record.name.normalized for record in kept)],
+        # The solver would refuse the text `six 1.17.0`, which is how conda-build writes a pin.
+        [*map(rattler.MatchSpec, specs), *(record.name.normalized for record in kept)],
         gateway=rattler.Gateway(client=_client()),
         platforms=[subdir or rattler.Platform.current(), "noarch"],
         locked_packages=installed,

@@ -18,6 +18,7 @@ from . import cautions, origin, packages, source, testing
 from .compiler import Compiler
 from .obstacles import Obstacle, distinct
 from .preparation import Preparation, Prepared
+from .recipes import Recipe
 from .toolchain import BACKENDS
 
 SCHEMA = 1
@@ -67,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _package(
+    recipe: Recipe,
     prepared: Prepared,
     libraries: dict[str, Path],
     made: finish.Origin,
@@ -77,7 +79,7 @@ def _package(
     built = [finish.wheel(raw, made, scratch)] if "wheel" in kinds else []
     if "conda" in kinds:
         with step("building the conda package"):
-            unfinished = packages.conda(raw, prepared.tools, scratch)
+            unfinished = packages.conda(raw, prepared.tools, recipe.conda_names, scratch)
             built += [finish.conda(package, made, scratch) for package in unfinished]
     return built
 
@@ -114,7 +116,9 @@ def _port(
     if report.obstacles or arguments.check:
         return
     made = origin.of(found, prepared, compiler)
-    built = _package(prepared, libraries, made, arguments.format or ["wheel"], scratch)
+    built = _package(
+        found.recipe, prepared, libraries, made, arguments.format or ["wheel"], scratch
+    )
     check_built(built, found.recipe.waive, "a recipe's top table")
     likeness.compare(arguments.like, built)
     kept = outputs.keep(built, arguments.out)

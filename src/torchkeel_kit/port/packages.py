@@ -7,7 +7,7 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from email.message import Message
 from pathlib import Path
@@ -84,16 +84,16 @@ def _finding_the_host(raw: Path, tools: Toolchain, scratch: Path) -> Path:
     return patched
 
 
-def _for_conda(line: str) -> str | None:
-    """A requirement under its conda name, which is taken to be its own but for torch's."""
-    needed = Requirement(line)
-    if not declared.applies(needed):
-        return None
-    name = canonicalize_name(needed.name)
-    return f"{'pytorch' if name == 'torch' else name} {needed.specifier}".strip()
+def for_conda(lines: Iterable[str], names: Mapping[str, str]) -> Iterator[str]:
+    """Requirements under their conda names, which are their own unless `names` says."""
+    renamed = {"torch": "pytorch"} | {canonicalize_name(old): new for old, new in names.items()}
+    for needed in filter(declared.applies, map(Requirement, lines)):
+        own = canonicalize_name(needed.name)
+        if name := renamed.get(own, own):
+            yield f"{name} {needed.specifier}".replace("===", "==").strip()
 
 
-def conda(ported: Path, tools: Toolchain, scratch: Path) -> list[Path]:
+def conda(ported: Path, tools: Toolchain, names: Mapping[str, str], scratch: Path) -> list[Path]:
     """From the unfinished wheel. They too are yet to be finished."""
     if tools.host:
         ported = _finding_the_host(ported, tools, scratch)
@@ -104,7 +104,7 @@ def conda(ported: Path, tools: Toolchain, scratch: Path) -> list[Path]:
         entry_points = [n for n in archive.namelist() if n.endswith(".dist-info/entry_points.txt")]
         listed = "".join(archive.read(name).decode() for name in entry_points)
     scripts = re.search(r"\[console_scripts\]([^[]*)", listed)
-    needs = filter(None, map(_for_conda, fields.get_all("Requires-Dist", [])))
+    needs = for_conda(fields.get_all("Requires-Dist", []), names)
     settings = {
         "package": {"name": canonicalize_name(fields["Name"]), "version": str(fields["Version"])},
         "build": {

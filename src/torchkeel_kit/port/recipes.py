@@ -26,6 +26,8 @@ class Recipe(toml_file.Model, frozen=True):
     build_requires: tuple[str, ...] = ()
     host_requires: tuple[str, ...] = ()
     environment: dict[str, str] = {}  # noqa: RUF012
+    # For a dependency that conda-forge names otherwise, or, with "", lacks.
+    conda_names: dict[str, str] = {}  # noqa: RUF012
     test_command: str = ""
     test_requires: tuple[str, ...] = ()
     test_needs_gpu: bool = False
@@ -58,8 +60,9 @@ def load(path: Path) -> Recipe:
     table.choices("backends", ("cpu", "cuda"))
     table.choices("waive", CODES)
     settings.host_requires(table)
-    for name in (variables := table.table("environment")):
-        variables.get(name, str, "")
+    for texts in map(table.table, ("environment", "conda-names")):
+        for name in texts:
+            texts.get(name, str, "")
     return table.parse(Recipe, also=("schema", "edit"), edits=parsed, folder=path.parent.resolve())
 
 

@@ -19,7 +19,7 @@ def package(folder, name, binary, depends):
 
 
 def test_packages_go_beside_conda_forges_torch(tmp_path):
-    base = package(tmp_path, "ext", make.stable(make.SHIM_2_10), ["pytorch >=2.10", "six"])
+    base = package(tmp_path, "ext", make.stable(make.SHIM_2_10), ["pytorch >=2.10", "six 1.17.0"])
     future = package(tmp_path, "ext-next", make.stable("torch_from_the_future"), ["ext ==1.0"])
     cuda = package(tmp_path, "ext-cuda", make.stable(needs=("libtorch_cuda.so",)), ["ext ==1.0"])
     link = {"noarch": {"type": "python", "entry_points": ["tool = tool:main"]}}

@@ -10,7 +10,7 @@ import mirror
 from torchkeel_kit import files, resources
 from torchkeel_kit.cli import main
 from torchkeel_kit.errors import InputError
-from torchkeel_kit.port import recipes, source
+from torchkeel_kit.port import packages, recipes, source
 
 from .porting import package
 
@@ -139,12 +139,19 @@ def test_a_recipe_checks_and_edits_its_sdist(index, tmp_path):
         ('test-comand = "x"', "Did you mean 'test-command'"),
         ('test-needs-gpu = "yes"', "expected true or false"),
         ("environment = { A = 1 }", "expected a string"),
+        ("conda-names = { a = false }", "expected a string"),
     ],
 )
 def test_a_mistake_in_a_recipe_is_named_with_its_line(tmp_path, line, words):
     (tmp_path / "r.toml").write_text(f'name = "a"\nversion = "1"\nsha256 = "0"\n{line}\n')
     with pytest.raises(InputError, match=rf"r.toml:4: .*{words}"):
         recipes.load(tmp_path / "r.toml")
+
+
+def test_a_conda_package_takes_conda_forges_names():
+    lines = "torch>=2.10", "OpenCV_Python<5", "tilelang==0.1", "Six===1.17", "a; extra == 'dev'"
+    found = packages.for_conda(lines, {"opencv.python": "opencv", "tilelang": ""})
+    assert [*found] == ["pytorch >=2.10", "opencv <5", "six ==1.17"]
 
 
 def test_our_recipes_are_found_by_name_and_edit_no_native_code():
