@@ -19,6 +19,7 @@ from ._ops.linalg.arguments import goes_to_torch, lower_triangle, matrices, solv
 from ._ops.linalg.checked import CHECKED, CHECKED_EX, UNCHECKED
 from ._ops.linalg.not_finite import for_cholesky, for_eigh
 from ._ops.linalg.operators import CHOLESKY, EIGH
+from ._ops.linalg.subnormal import for_solve
 
 __all__ = ["cholesky", "cholesky_ex", "eigh", "eigvalsh", "solve", "solve_ex"]
 
@@ -119,7 +120,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None)
     """
     A, B = matrices("solve", "A", A), matrices("solve", "B", B)
     if goes_to_torch("solve", A):
-        x: Tensor = torch.linalg.solve(A, B, left=left, out=out)
+        x: Tensor = torch.linalg.solve(*for_solve(A, B), left=left, out=out)
         return x
     x = solve_any("solve", A, B, left, CHECKED)[0]
     return x if out is None else write("solve", [x], [out])[0]
@@ -141,6 +142,7 @@ def solve_ex(
     """
     A, B = matrices("solve_ex", "A", A), matrices("solve_ex", "B", B)
     if goes_to_torch("solve_ex", A):
+        A, B = for_solve(A, B)
         return torch.linalg.solve_ex(A, B, left=left, check_errors=check_errors, out=out)
     results = solve_any("solve_ex", A, B, left, CHECKED_EX if check_errors else UNCHECKED)
     return _TUPLES.linalg_solve_ex(results if out is None else write("solve_ex", results, out))

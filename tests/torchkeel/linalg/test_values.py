@@ -21,6 +21,7 @@ from linalg_cases import (
 )
 from tensors import LAYOUTS, poison
 from torchkeel import linalg
+from torchkeel._ops.linalg import subnormal
 
 
 @each_dtype
@@ -76,6 +77,27 @@ def test_a_subnormal_pivot(any_device, dtype):
         assert not info.any()
         assert torch.equal(x, expected)
         check_cholesky(a, linalg.cholesky(a))
+
+
+@each_dtype
+@pytest.mark.parametrize("sides", [(40,), (3, 40), (40, 2), (3, 40, 2), (2, 1, 40, 2)], ids=str)
+def test_scaling_for_a_lapack_without_subnormal_pivots(monkeypatch, dtype, sides):
+    monkeypatch.setattr(subnormal, "_TAKES_ANY_PIVOT", False)
+    limits = torch.finfo(dtype)
+    a = torch.eye(40, dtype=dtype).repeat(3, 1, 1)
+    a[1:, 2, 2], a[2, 3, 3] = limits.tiny / 128, limits.max / 2
+    b = torch.randint(-9, 10, sides, dtype=dtype) * limits.tiny
+    scaled = subnormal.for_solve(a, b)[0]
+    assert scaled[1, 2, 2] >= limits.tiny
+    assert scaled[::2].equal(a[::2])
+    assert subnormal.for_solve(a, b + limits.max / 2)[0].equal(a)
+
+    a[2] = a[0]
+    diagonal = a.diagonal(0, 1, 2)
+    expected = b / (diagonal if sides[-1] == 40 else diagonal.unsqueeze(-1))
+    torch.compiler.reset()
+    for solve in (linalg.solve, torch.compile(linalg.solve, fullgraph=True, backend="eager")):
+        assert solve(a, b).equal(expected)
 
 
 def hard_spectra(n, dtype):

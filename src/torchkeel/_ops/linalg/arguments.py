@@ -58,11 +58,15 @@ def lower_triangle(op: str, a: Tensor, uplo: str) -> Tensor:
     raise RuntimeError(f"linalg.{op}: Expected UPLO argument to be 'L' or 'U', but got {uplo}")
 
 
+def are_vectors(a: Tensor, b: Tensor) -> bool:
+    return b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1])
+
+
 def solve_any(op: str, a: Tensor, b: Tensor, left: bool, check: int) -> Pair:
     """Solves from either side, for a B that is vectors or matrices."""
     if b.dim() == 0:
         raise RuntimeError(f"linalg.{op}: The input tensor B must have at least 1 dimension.")
-    vectors = b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1])
+    vectors = are_vectors(a, b)
     if vectors:
         b = b.unsqueeze(-1)
     n = a.shape[-1]

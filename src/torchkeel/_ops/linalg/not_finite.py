@@ -13,11 +13,15 @@ from ..._core import modes
 from .operators import EIGH
 
 
-def _is_plainly_finite(a: Tensor) -> bool:
-    """The usual case, in one pass. False wherever the values can't be read for free."""
+def is_free_to_read(a: Tensor) -> bool:
     if is_compiling() or modes.is_transformed() or torch.overrides.has_torch_function((a,)):
         return False
-    return type(a) is Tensor and a.is_cpu and cmath.isfinite(a.detach().sum().item())
+    return type(a) is Tensor and a.is_cpu
+
+
+def _is_plainly_finite(a: Tensor) -> bool:
+    """The usual case, in one pass."""
+    return is_free_to_read(a) and cmath.isfinite(a.detach().sum().item())
 
 
 def _bad_rows(a: Tensor) -> Tensor:
