@@ -28,8 +28,8 @@ def install(specs: Sequence[str], architecture: str) -> Path:
                 conda.create(prefix, wanted, glibc=glibc(), architecture=architecture)
         except conda.UnsolvableError as error:
             raise InputError(
-                f"host-requires can't be met from {conda.channel()} for glibc {glibc()}: "
-                f"{str(error).rstrip('.')}. Correct that name or version."
+                f"host-requires can't be met from {conda.channel()} for {architecture} and "
+                f"glibc {glibc()}: {str(error).rstrip('.')}. Correct that name or version."
             ) from error
         for package in installed.packages(prefix):
             others = shutil.ignore_patterns("recipe", "test", "tests")
