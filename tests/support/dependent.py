@@ -65,9 +65,9 @@ def new_project(folder, needs=()):
     return folder
 
 
-def dependent_project(folder):
-    new_project(folder, NEEDS)
-    append(folder / "csrc" / "sums.cpp", USES + _OPERATORS)
+def dependent_project(folder, needs=NEEDS, uses=USES):
+    new_project(folder, needs)
+    append(folder / "csrc" / "sums.cpp", uses + _OPERATORS)
     append(folder / "CMakeLists.txt", _CMAKE)
     return folder
 
