@@ -32,6 +32,10 @@ struct PortableShape {
   using InOneRun = PortableShape<kRows, kCols, kDepth, kDown, kAcross, kResident, Terms::kOneRun>;
 };
 
+struct InPieces : PortableShape<64, 64, 16, 2, 1, 5> {
+  using Grid = TileGrid<kRows, kCols, 1, true>;
+};
+
 // One operand's way into shared memory. Its lines are the rows of A, or the columns of B.
 template <class T, int kLines, int kDepth, int kThreads, bool kAlongDepth>
 class SliceLoader {
@@ -209,6 +213,14 @@ __global__ void TK_LAUNCH_BOUNDS(Shape::kThreads, Shape::kResident)
 }
 
 template <class T>
+void sum_in_pieces(const GroupedProblem& p, int64_t spare_matrices, const Context& context) {
+  const Pieces pieces(p, spare_matrices, context);
+  InPieces::Grid::launch(TK_KERNEL(grouped_portable_kernel<T, Layout::kAcrossAcross, InPieces>), p,
+                         InPieces::kThreads, 0, context, pieces);
+  if (pieces.spare != nullptr) add_pieces(p, pieces, context);
+}
+
+template <class T>
 void grouped_portable(const GroupedProblem& p, const Context& context) {
   using Wide = std::conditional_t<sizeof(T) == 8, PortableShape<64, 64, 16, 2, 1, 3>,
                                   PortableShape<64, 128, 16, 2, 2, 3>>;
@@ -240,10 +252,10 @@ void grouped_portable(const GroupedProblem& p, const Context& context) {
       }
     }
     if constexpr (std::is_same_v<T, float> && decltype(layout)::value == Layout::kAcrossAcross) {
-      // With few tiles, the call lasts as long as one of the longest group.
       const double tiles = wide / (Wide::kRows * Wide::kCols) * p.groups * p.batch;
-      if (wide <= lesser(small, narrow) && tiles <= 2 * Wide::kResident * context.multiprocessors)
-        return launch(PortableShape<64, 64, 16, 2, 1, 5>{});
+      const int enough = 2 * Wide::kResident * context.multiprocessors;
+      if (wide <= lesser(small, narrow) && tiles <= enough)
+        return sum_in_pieces<T>(p, enough * p.groups / tiles, context);
     }
     wide <= lesser(small, narrow) ? launch(Wide{})
     : small <= narrow             ? launch(Small{})

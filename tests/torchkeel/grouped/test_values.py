@@ -66,6 +66,15 @@ def test_long_sums_and_wide_rows(device, form, dtype):
     form.check(left, LAYOUTS["transposed"](right), offs)
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize("form", [MM_WEIGHT_GRAD, OUTER], ids=str)
+def test_long_groups_whose_sums_are_cut_into_pieces(gpu, form):
+    sizes = [513, 0, 9001, 512, 3, 1025]
+    inputs = form.inputs(sizes, gpu, torch.float32, spare=700, b=2, k=110, n=122)
+    form.check(*inputs)
+    assert torch.equal(form(*inputs), form(*inputs))
+
+
 @pytest.mark.large
 @each_form
 @each_dtype
