@@ -122,3 +122,31 @@ def test_a_long_padded_batch_needs_no_square(name):
     attend(*torch.empty(3, 2, 1, length, 8, device="meta"), mask)
     tensors = [value for call in mask.calls for value in call.values() if torch.is_tensor(value)]
     assert max(tensor.numel() for tensor in tensors) == 2 * length
+
+
+LATER_LAYERS = {
+    "the same": {},
+    "scale": {"scaling": 3.0},
+    "softcap": {"softcap": 0.5},
+    "sinks": {"s_aux": torch.ones(4, device=DEVICE)},
+    "bias": {"position_bias": torch.arange(12.0, device=DEVICE).view(1, 1, 1, 12)},
+    "indices": {"indices": torch.full((2, 1, 1), 11, device=DEVICE)},
+}
+
+
+@pytest.mark.parametrize("name", LATER_LAYERS)
+@pytest.mark.parametrize("keys", [12, 9])
+@pytest.mark.parametrize("changes_mask", [False, True])
+def test_a_later_layer_gets_what_it_would_as_the_first(name, keys, changes_mask):
+    torch.manual_seed(0)
+    q, (k, v) = torch.randn(2, 4, 1, 8, device=DEVICE), torch.randn(2, 2, 2, 12, 8, device=DEVICE)
+    used, fresh = (make(**arguments(UNDERSTOOD["causal"], "holes", 11, 1)) for _ in range(2))
+    attend(q, k, v, used, indices=None)
+    for mask in (used, fresh) if changes_mask else ():
+        mask[..., :2] = -torch.inf
+    inputs, options = (q, k[:, :, :keys], v[:, :, :keys]), {"indices": None} | LATER_LAYERS[name]
+    if name == "bias":
+        options["position_bias"] = options["position_bias"][..., :keys]
+    assert torch.equal(attend(*inputs, used, **options), attend(*inputs, fresh, **options))
+    with pytest.raises(torchkeel.UnsupportedError, match="the argument novel"):
+        attend(*inputs, used, novel=1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .. import attend
 from .._core import modes
@@ -14,6 +15,7 @@ from ._keywords import check_keywords, refuse
 from ._mask import Mask
 from ._pattern import NO_WINDOW, Pattern, Window, both
 from ._plan import Call
+from ._repeat import Repeat
 
 
 def attention(
@@ -35,6 +37,17 @@ def attention(
     `s_aux` has a sink for each head, and `sinks` is `[batch, heads, queries, 1]`.
     """
     dropout = dropout if module.training else 0.0
+    has_changes = softcap is not None or s_aux is not None or sinks is not None
+    # The mask, if it alone decides the call, and that is not being traced.
+    shared = None
+    if not (is_compiling() or dropout or has_changes) and position_bias is None:  # noqa: SIM102
+        if type(attention_mask) is Mask and (scaling is None or type(scaling) is float):
+            shared = attention_mask if attention_mask.dense is None else None
+    if shared is not None and shared.repeat is not None:
+        repeated = shared.repeat(query, key, value, scaling, more)
+        if repeated is not None:
+            return repeated, None
+
     check_keywords(module, more)
     narrowed = _sparse.narrowed(module, query, key, attention_mask, more)
     if more.get("write_index") is not None:
@@ -48,6 +61,8 @@ def attention(
             trains = dropout > 0 or modes.needs_gradient((query, key, value, s_aux, sinks))
             can_page = not trains and key.dtype == value.dtype
             calls = _planned(module, mask, more, key.shape[1] if can_page else 0)
+            if mask is shared and len(calls) == 1 and Repeat.can_make(calls[0], query):
+                mask.repeat = Repeat(calls[0], query, key, more)
         else:
             calls = [_masked(_told(mask, more), query, dense, position_bias)]
 
@@ -133,7 +148,7 @@ def _planned(module: torch.nn.Module, mask: Mask, more: dict[str, Any], heads: i
     else:
         calls = _plan.calls(_told(mask, more), heads)
     # A compiled checkpoint may change nothing outside it.
-    if not (module.training and torch.compiler.is_compiling()):
+    if not (module.training and is_compiling()):
         mask.asked, mask.calls = asked, calls
     return calls
 

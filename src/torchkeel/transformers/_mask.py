@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import _pattern, _quirks
 from ._pattern import Pattern
+from ._repeat import Repeat
 
 
 class Mask:
@@ -27,6 +28,7 @@ class Mask:
         # What the last layer asked about, and the calls that were planned for it.
         self.asked: tuple[Any, ...] = ()
         self.calls: list[dict[str, Any]] = []
+        self.repeat: Repeat | None = None
 
     @property
     def shape(self) -> torch.Size:
