@@ -181,9 +181,10 @@ def contest(row: Row) -> Contest:
     )
 
 
-def cases(device: str, tiny: bool) -> Iterator[Case]:
+def cases(device: str, tiny: bool, stretch: float = 1.0) -> Iterator[Case]:
     for given in ROWS:
         row = replace(given, batch=1, length=32, size=16) if tiny else given
+        row = replace(row, length=max(round(row.length * stretch), 1))
         if tiny:
             row = replace(row, queries=min(row.queries, 5), value_size=min(row.value_size, 8))
         if row.device == device:

@@ -11,6 +11,8 @@ import platform
 import re
 import sys
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import attention
@@ -32,14 +34,17 @@ from targets import TARGETS
 
 import torchkeel
 
-# What makes each part's cases, given the device and whether they are to be tiny.
-_SOURCES = {
-    "rows": (grouped.cases, attention.cases, real_models.cases, serving.cases, linalg.cases),
-    "sweeps": (grouped.sweeps, attention.sweeps),
-    "models": (models.cases,),
-    "calls": (calls.cases,),
-    "costs": (costs.readings,),
-}
+
+def _sources(stretch: float) -> dict[str, tuple[Callable[..., Iterator[Case | Reading]], ...]]:
+    """What makes each part's cases, given the device and whether they are to be tiny."""
+    real = partial(real_models.cases, stretch=stretch)
+    return {
+        "rows": (grouped.cases, attention.cases, real, serving.cases, linalg.cases),
+        "sweeps": (grouped.sweeps, attention.sweeps),
+        "models": (models.cases,),
+        "calls": (calls.cases,),
+        "costs": (costs.readings,),
+    }
 
 
 def _hardware(device: str) -> str:
@@ -89,6 +94,9 @@ def _parser() -> argparse.ArgumentParser:
     best = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=best)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each rival in each row")
+    parser.add_argument(
+        "--stretch", type=float, default=1.0, help="multiply the lengths of rows F, R, S and M"
+    )
     parser.add_argument("--tiny", action="store_true", help="shrink the work, to try the command")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     report.add_chart_option(parser)
@@ -101,11 +109,13 @@ def main() -> None:
     device, tiny = arguments.device, arguments.tiny
     if device == "cuda" and not torch.cuda.is_available():
         parser.error(f"torch {torch.__version__} sees no GPU. Use --device cpu.")
+    if not 0 < arguments.stretch <= 10:
+        parser.error(f"--stretch is {arguments.stretch}, but must be above 0 and at most 10.")
     chosen = [
         (part, case)
         for part in results.PARTS
         if part in (arguments.part or results.PARTS)
-        for source in _SOURCES[part]
+        for source in _sources(arguments.stretch)[part]
         for case in source(device, tiny)
         if case.id.startswith(tuple(arguments.rows))
     ]

@@ -160,3 +160,11 @@ def test_a_wrong_answer_gets_no_time_and_fails_the_run(tmp_path):
     assert "G7 failed: the error of torchkeel is" in done.stderr
     assert [*found["failures"]] == ["G7", "G7-grad"]
     assert [record["id"] for record in found["rows"] + found["sweeps"]] == ["L6"]
+
+
+def test_stretch_moves_the_lengths_of_real_models(tmp_path):
+    options = "--device", "cpu", "--tiny", "--seconds", 0, "--json", tmp_path / "out.json"
+    assert run("run.py", *options, "--stretch", 1.1, "M1").returncode == 0
+    (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert "1 x 35 x" in row["work"]
+    assert "must be above 0" in run("run.py", *options, "--stretch", 0).stderr
