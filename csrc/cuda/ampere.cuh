@@ -82,6 +82,24 @@ __device__ __forceinline__ void copy_async(uint32_t to, const void* from, int by
       : "memory");
 }
 
+// The same for all 16 bytes or none, which takes a fraction of the instructions.
+__device__ __forceinline__ void copy_or_clear(uint32_t to, const void* from, bool exists) {
+  asm volatile(
+      "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, "
+      "p;}" ::"r"(to),
+      "l"(from), "r"(int(exists))
+      : "memory");
+}
+
+__device__ __forceinline__ void copy_or_clear(uint32_t to, const void* from, bool exists,
+                                              uint64_t policy) {
+  asm volatile(
+      "{.reg .pred p; setp.eq.u32 p, %2, 0;"
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, p, %3;}" ::"r"(to),
+      "l"(from), "r"(int(exists)), "l"(policy)
+      : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -90,6 +108,15 @@ __device__ __forceinline__ void commit_copies() {
 template <int kPending>
 __device__ __forceinline__ void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// A barrier of 256 threads, of which some may only signal. 0 is also __syncthreads'.
+__device__ __forceinline__ void signal_group(int barrier) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
+}
+
+__device__ __forceinline__ void await_group(int barrier) {
+  asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
 }
 
 __device__ __forceinline__ uint4 load_piece(uint32_t address) {

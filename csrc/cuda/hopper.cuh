@@ -17,11 +17,15 @@ namespace torchkeel::cuda {
 
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
-// Dynamic shared memory, with the alignment that the swizzle needs.
+// Dynamic shared memory, with the alignment that the swizzle needs. Called by whole warps.
+//
+// The reduction leaves its address in a uniform register. ptxas may otherwise keep it in an
+// ordinary one, and then moves each product's descriptors over one by one.
 template <class Storage>
 __device__ __forceinline__ Storage& shared_storage() {
   extern __shared__ __align__(1024) char swizzled_shared[];
-  return *reinterpret_cast<Storage*>(swizzled_shared);
+  const uint32_t zero = __reduce_min_sync(~0u, threadIdx.x % 32);
+  return *reinterpret_cast<Storage*>(swizzled_shared + 1024 * zero);
 }
 
 // A place in a ring of stages, and the parity of the barrier phase that goes with it.
@@ -118,15 +122,11 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, const void* fr
   cute::SM90_TMA_STORE::copy(&map, from, int32_t(at)...);
 }
 
-// Waits until the copy engine has read all that this warp gave it to store.
+// Waits until the copy engine has read all that this warp gave it to store, as it must before
+// the warp ends.
 __device__ __forceinline__ void await_stage() {
   cute::tma_store_wait<0>();
   __syncwarp();
-}
-
-// Before a warp that has done so ends.
-__device__ __forceinline__ void await_stores() {
-  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
 // Writes 16 rows by 16 columns, packed as mma's A operand, into 16 rows of a chunk.
@@ -147,15 +147,6 @@ __device__ __forceinline__ void stage_sums(char* rows, const float* sums) {
                               pack_pair<T>(sums[4], sums[5]), pack_pair<T>(sums[6], sums[7])};
     stage_square(shared_address(rows), i, pairs);
   }
-}
-
-// A barrier between two warpgroups, of which one arrives and the other waits. 0 is __syncthreads'.
-__device__ __forceinline__ void signal_group(int barrier) {
-  asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
-}
-
-__device__ __forceinline__ void await_group(int barrier) {
-  asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
 }
 
 // Two warpgroups take turns to issue products, so that the other work of one meets the products of

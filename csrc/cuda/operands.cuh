@@ -1,4 +1,4 @@
-// Products of 16 by 16 by 8 on mma.sync, in 16 bits or in float32.
+// Products of 16 by 16 by 8 in float32, on mma.sync.
 //
 // A float32 is split into two TF32 numbers, and three products of those give all but its last bits.
 #pragma once
@@ -9,18 +9,10 @@
 
 namespace torchkeel::cuda {
 
-// A thread's share of 16 terms of kLines rows of A or columns of B, in mma's order. In float32 that
-// is the share of the first 8 terms, and then of the others.
-template <class T, int kLines>
-struct Operand {
-  static constexpr int kCount = kLines / 4;
-  uint32_t at[kCount];
-
-  __device__ __forceinline__ void set(int i, uint32_t bits) { at[i] = bits; }
-};
-
+// A thread's share of 16 terms of kLines rows of A or columns of B, in mma's order: that of the
+// first 8 terms, and then of the others.
 template <int kLines>
-struct Operand<float, kLines> {
+struct Operand {
   static constexpr int kCount = kLines / 2;
   uint32_t high[kCount], low[kCount];
 
@@ -43,38 +35,33 @@ __device__ __forceinline__ void mma_tf32(float (&c)[4], const uint32_t* a, const
 
 // c[i][first + 4 j] += a[i] b[j]. With kSwapped, it gives the very bits of the transposed product
 // without.
-template <bool kSwapped = false, class T, int kDown, int kAcross, int kSums>
+template <bool kSwapped = false, int kDown, int kAcross, int kSums>
 __device__ __forceinline__ void add_products(float (&c)[kDown][kSums], int first,
-                                             const Operand<T, 16> (&a)[kDown],
-                                             const Operand<T, 8> (&b)[kAcross]) {
+                                             const Operand<16> (&a)[kDown],
+                                             const Operand<8> (&b)[kAcross]) {
   // Each instruction is issued for all products in turn, since a product's own wait for each other.
   auto each = [&](auto f) TK_INLINE_LAMBDA {
 #pragma unroll
     for (int n = 0; n < kDown * kAcross; ++n) f(n / kAcross, n % kAcross);
   };
-  if constexpr (std::is_same_v<T, float>) {
-    // Tensor cores truncate their sums, which over many terms adds up. So they sum only these.
-    float parts[kDown][kAcross][4] = {};
+  // Tensor cores truncate their sums, which over many terms adds up. So they sum only these.
+  float parts[kDown][kAcross][4] = {};
 #pragma unroll
-    for (int n = 0; n < 6; ++n) {
-      const int half = n < 4 ? n / 2 : n - 4;
-      const bool low_a = n < 4 && n % 2 == kSwapped, low_b = n < 4 && !low_a;
-      each([&](int i, int j) TK_INLINE_LAMBDA {
-        // The low part of an infinity is NaN. This drops it, and leaves the result to the high
-        // parts.
-        for (float& sum : parts[i][j]) sum = n == 4 ? fmaxf(sum, -FLT_MAX) : sum;
-        mma_tf32(parts[i][j], (low_a ? a[i].low : a[i].high) + 4 * half,
-                 (low_b ? b[j].low : b[j].high) + 2 * half);
-      });
-    }
+  for (int n = 0; n < 6; ++n) {
+    const int half = n < 4 ? n / 2 : n - 4;
+    const bool low_a = n < 4 && n % 2 == kSwapped, low_b = n < 4 && !low_a;
     each([&](int i, int j) TK_INLINE_LAMBDA {
-#pragma unroll
-      for (int e = 0; e < 4; ++e) c[i][first + 4 * j + e] += parts[i][j][e];
+      // The low part of an infinity is NaN. This drops it, and leaves the result to the high
+      // parts.
+      for (float& sum : parts[i][j]) sum = n == 4 ? fmaxf(sum, -FLT_MAX) : sum;
+      mma_tf32(parts[i][j], (low_a ? a[i].low : a[i].high) + 4 * half,
+               (low_b ? b[j].low : b[j].high) + 2 * half);
     });
-  } else {
-    each([&](int i, int j)
-             TK_INLINE_LAMBDA { mma<T>(c[i] + first + 4 * j, a[i].at, b[j].at[0], b[j].at[1]); });
   }
+  each([&](int i, int j) TK_INLINE_LAMBDA {
+#pragma unroll
+    for (int e = 0; e < 4; ++e) c[i][first + 4 * j + e] += parts[i][j][e];
+  });
 }
 
 }  // namespace torchkeel::cuda

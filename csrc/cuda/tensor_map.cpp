@@ -30,7 +30,7 @@ CUtensorMap encode(uintptr_t address, int64_t width, int box_rows, std::initiali
   const CUresult status =
       encoder()(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, reinterpret_cast<void*>(address), sizes,
                 strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   KEEL_CHECK(status == CUDA_SUCCESS, "torchkeel: the driver refused a tensor map, with error ",
              static_cast<int>(status), ". TORCHKEEL_CUDA=sm80 does without them.");
   return map;

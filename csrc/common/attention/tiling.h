@@ -6,6 +6,7 @@
 
 #include "common/attention/blocks.h"
 #include "common/attention/softmax.h"
+#include "common/divisor.h"
 
 namespace torchkeel {
 
@@ -31,7 +32,8 @@ class Tiling {
                             (owns_keys_ ? p.q_rows : p.k_rows) /
                             (p.k_starts && !p.pages ? greater(p.batch, 1) : 1);
     const double sharing = owns_keys_ ? 1.0 / p.group() : 1.0 * p.group() / fold;
-    section_ = clamped(kSectionBytes / (streamed + 1) * sharing, 1.0, 1.0 * greater(heads_, 1));
+    section_ =
+        int(clamped(kSectionBytes / (streamed + 1) * sharing, 1.0, greater(1.0 * heads_, 1)));
   }
 
   // Makes a sequence's first tile the short one, as far as whole multiples of `grain` rows allow.
@@ -50,7 +52,7 @@ class Tiling {
   // Gives a tile of keys only one of so many equal shares of its query heads. The shares count as
   // splits.
   void share_heads(int shares) {
-    shares_ = shares, streamed_heads_ /= shares, heads_ *= shares, count_ *= shares;
+    shares_ = shares, streamed_heads_ /= shares, heads_ = heads_ * shares, count_ *= shares;
   }
 
   TK_INLINE int count() const { return count_; }
@@ -78,7 +80,7 @@ class Tiling {
   template <class FindPart>
   TK_INLINE Work work(const AttentionProblem& p, int index, FindPart find_part) const {
     const int split = index % splits_;
-    index /= splits_;
+    index = index / splits_;
     const int part = p.q_starts ? find_part(index / heads_) : index / heads_ / per_sequence_;
     Work w = work(p, part, index - first_tile(p, part) * heads_, split, splits_);
     if (splits_ > 1) w.partial = split * p.lse_count() + p.lse_index(w.s, 0, 0);
@@ -93,13 +95,13 @@ class Tiling {
     // Within a section of heads, the tiles that a causal mask makes longest come first.
     const bool closes = closing_ > 0 && part >= p.batch - (p.q_starts ? 0 : 1);
     const int last_head =
-        closes ? greater(heads_ - ceil_div(closing_, tiles), 0) / section_ * section_ : heads_;
+        closes ? greater(heads_ - ceil_div(closing_, tiles), 0) / section_ * section_ : heads();
     const int first_head = lesser(index / (section_ * tiles) * section_, last_head);
-    const int width = lesser(first_head == last_head ? heads_ : section_, heads_ - first_head);
+    const int width = lesser(int(first_head == last_head ? heads_ : section_), heads_ - first_head);
     const int within = index - first_head * tiles;
     w.head = first_head + within % width;
     w.heads = {w.head * streamed_heads_, (w.head + 1) * streamed_heads_};
-    if (shares_ > 1) w.split += w.head % shares_ * splits, w.head /= shares_;
+    if (shares_ > 1) w.split += w.head % shares_ * splits, w.head = w.head / shares_;
     w.row = lesser(int64_t{owns_keys_ ? within / width : tiles - 1 - within / width} * rows_,
                    kMostRows);
     w.s = p.sequence(part);
@@ -167,8 +169,13 @@ class Tiling {
   }
 
   bool owns_keys_;
-  int rows_, fold_, heads_, splits_, step_, streamed_heads_, shares_ = 1;
-  int per_sequence_, section_, count_, grain_ = 0, closing_ = 0, alignment_ = 1;
+  Divisor rows_, fold_, heads_, splits_, step_;
+  int streamed_heads_;
+  Divisor shares_ = 1, per_sequence_, section_;
+  int count_;
+  Divisor grain_ = 0;
+  int closing_ = 0;
+  Divisor alignment_ = 1;
 };
 
 // The queries in an average sequence.

@@ -5,32 +5,16 @@
 
 namespace torchkeel::cuda {
 
-// The gradients that a backward kernel makes. Past head size 128, registers hold only one at a
-// time.
+// The gradients that a backward kernel makes, or one warp of a pair.
 enum class Pass { kQueries, kKeysAndValues, kKeys, kValues, kAll, kBias, kBiasByQueries };
 
 template <Pass kPass>
 constexpr Owns kOwnsIn =
     kPass == Pass::kQueries || kPass == Pass::kBiasByQueries ? Owns::kQueries : Owns::kKeys;
 
-template <int kHead, class F>
+template <Pass... kPasses, class F>
 void for_each_pass(F&& f) {
-  f(std::integral_constant<Pass, Pass::kQueries>{});
-  if constexpr (kHead <= 128) {
-    f(std::integral_constant<Pass, Pass::kKeysAndValues>{});
-  } else {
-    f(std::integral_constant<Pass, Pass::kKeys>{});
-    f(std::integral_constant<Pass, Pass::kValues>{});
-  }
-}
-
-// For a kernel that has kAll. Clearing and rounding the sums of q's gradient takes as long as two
-// products with several hundred keys. Packed sequences differ in length, and the longer ones have
-// most of the work.
-inline bool takes_one_pass(const AttentionProblem& p, const AttentionGradients& g) {
-  const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
-                      (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
-  return !g.is_deterministic && seen >= 400;
+  (f(std::integral_constant<Pass, kPasses>{}), ...);
 }
 
 // Each of these gets a loop of its own, so that the common ones need no registers for the last.
@@ -52,6 +36,16 @@ __device__ __forceinline__ void with_scores(const AttentionLaunch& launch, F f) 
     }
   }
   f(std::integral_constant<Scores, Scores::kAny>{});
+}
+
+// The same for kernels that are built for many GPUs, where a mask or a bias has only the last loop.
+template <class T, int kHead, Form kForm, class F>
+__device__ __forceinline__ void with_few_scores(const AttentionLaunch& launch, F f) {
+  if constexpr (kForm == Form::kPairs) {
+    f(std::integral_constant<Scores, Scores::kAny>{});
+  } else {
+    with_scores<T, kHead, kForm>(launch, f);
+  }
 }
 
 // A backward pass's state for a thread's two queries, or two keys.
@@ -125,6 +119,31 @@ struct BackwardRows : OwnRows {
     }
   }
 
+  // These two do the same in a pair of warps, whose first gives the second `factors`.
+  template <int kCount, class Pairs>
+  __device__ __forceinline__ void weigh_for_pair(const AttentionLaunch& launch, const Work& w,
+                                                 Step step, const Pairs& pairs, float (&x)[kCount],
+                                                 float (&factors)[kCount]) const {
+    static_assert(kCase != Scores::kDropped);
+    begin(launch, w, step, pairs, x);
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) factors[e] = kCase == Scores::kAny ? 1 : x[e];
+    if constexpr (kCase == Scores::kAny) {
+      weigh_changed<true>(launch, w, step, pairs, x, factors);
+      if (kValues && launch.scoring.has(feature::kDropout)) drop(launch, w, step, x, 1);
+    }
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void derive(const AttentionLaunch& launch, const Work& w, Step step,
+                                         const float (&factors)[kCount],
+                                         float (&grads)[kCount]) const {
+    if (kCase == Scores::kAny && launch.scoring.has(feature::kDropout))
+      drop(launch, w, step, grads, launch.scoring.boost);
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) grads[e] = factors[e] * (grads[e] - known(step, e).delta);
+  }
+
   // Writes the gradients that the pass has summed, as far as they lie in `columns`.
   template <int kCount, int kValueCount>
   __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work& w,
@@ -172,6 +191,30 @@ struct BackwardRows : OwnRows {
     mask<kSumsRows>(w, step.block, x, 0);
   }
 
+  template <int kCount>
+  __device__ __forceinline__ void drop(const AttentionLaunch& launch, const Work& w, Step step,
+                                       float (&x)[kCount], float boost) const {
+    for_each_draw<kOwns, kCount>(launch.scoring, w, step.block,
+                                 [&](int e, bool keeps)
+                                     TK_INLINE_LAMBDA { x[e] = keeps ? x[e] * boost : 0; });
+  }
+
+  // With kDerives, it multiplies `grads` by the weights and by the changes' derivatives.
+  template <bool kDerives, int kCount, class Pairs>
+  __device__ __forceinline__ void weigh_changed(const AttentionLaunch& launch, const Work& w,
+                                                Step step, const Pairs& pairs, float (&x)[kCount],
+                                                float (&grads)[kCount]) const {
+    // A bias is added after the changes, so its gradient has none of their derivatives.
+    change<MathOf<T>, kOwns, kDerives && !kBias>(launch.scoring, w, step.block, pairs, x, grads);
+    if (has_peaks) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) x[e] -= peak(launch, w, step.block, e);
+    }
+    weigh(launch, w, step, pairs, x);
+#pragma unroll
+    for (int e = 0; e < kCount && kDerives; ++e) grads[e] *= x[e];
+  }
+
   // Each option has a loop of its own, so that a call pays only for those that it has.
   template <int kCount, class Pairs>
   __device__ __forceinline__ void with_changes(const AttentionLaunch& launch, const Work& w,
@@ -187,15 +230,7 @@ struct BackwardRows : OwnRows {
     }
 #pragma unroll
     for (int e = 0; e < kCount && kScores; ++e) grads[e] -= known(step, e).delta;
-    // A bias is added after the changes, so its gradient has none of their derivatives.
-    change<MathOf<T>, kOwns, kScores && !kBias>(scoring, w, step.block, pairs, x, grads);
-    if (has_peaks) {
-#pragma unroll
-      for (int e = 0; e < kCount; ++e) x[e] -= peak(launch, w, step.block, e);
-    }
-    weigh(launch, w, step, pairs, x);
-#pragma unroll
-    for (int e = 0; e < kCount && kScores; ++e) grads[e] *= x[e];
+    weigh_changed<kScores>(launch, w, step, pairs, x, grads);
     if (kValues && scoring.has(feature::kDropout)) {
 #pragma unroll
       for (int e = 0; e < kCount; ++e) x[e] = kept[e / 32] & 1u << e % 32 ? x[e] : 0;

@@ -9,7 +9,6 @@ namespace torchkeel::cuda {
 
 namespace {
 
-using gpu::Served;
 using keel::receipt::has;
 
 // The best path for a problem that suits_tuned. `like_out` is as for `features_of`.
@@ -42,51 +41,55 @@ constexpr const char* kForwardName = kForm == Form::kPlain   ? "attention_forwar
                                                              : "attention_masks";
 
 template <Form kForm, class T, int kHead>
-bool in_tiles(const AttentionProblem& p, Path path, const Context& context) {
+Served in_tiles(const AttentionProblem& p, Path path, const Context& context) {
   if constexpr (has(KernelName(kForwardName<kForm>, "sm90"), kTypeName<T>, kHead)) {
     if (path >= Path::kSm90)
-      return attention_sm90<kForm, T, kHead>(with_block_mask(p, context), context), true;
+      return attention_sm90<kForm, T, kHead>(with_block_mask(p, context), context);
   }
   if constexpr (has_sm80<T, kHead>(kForwardName<kForm>)) {
-    return attention_sm80<kForm, T, kHead>(with_block_mask(p, context), context), true;
+    return attention_sm80<kForm, T, kHead>(with_block_mask(p, context), context);
   }
-  return false;
+  return Served::kNo;
 }
 
 template <class T, int kHead>
-bool in_tiles(const AttentionProblem& p, Path path, const Context& context) {
+Served in_tiles(const AttentionProblem& p, Path path, const Context& context) {
   if constexpr (is_wide<T, kHead>()) {
     if constexpr (has("attention_wide_sm90", kTypeName<T>, kHead)) {
-      if (path >= Path::kSm90) return attention_sm90<Form::kCache, T, kHead>(p, context), true;
+      if (path >= Path::kSm90) return attention_sm90<Form::kCache, T, kHead>(p, context);
     }
     if constexpr (has("attention_wide_sm80", kTypeName<T>, kMostHeadSize)) {
-      return attention_wide_sm80<T>(with_block_mask(p, context), context), true;
+      return attention_wide_sm80<T>(with_block_mask(p, context), context);
     }
-    return false;
+    return Served::kNo;
   }
   if constexpr (has("attention_bytes_sm90", kTypeName<T>, kHead)) {
-    if (p.has_bytes() && path >= Path::kSm90)
-      return attention_bytes_sm90<T, kHead>(p, context), true;
+    if (p.has_bytes() && path >= Path::kSm90) return attention_bytes_sm90<T, kHead>(p, context);
   }
   if (p.has_bytes()) path = Path::kSm80;
   if (has_pairs(p) || p.has_bytes()) return in_tiles<Form::kPairs, T, kHead>(p, path, context);
   // float32 has no kernel for caches alone.
   constexpr Form kForCaches = sizeof(T) == 4 ? Form::kPairs : Form::kCache;
-  return ((p.pages || reads_a_cache(p)) && in_tiles<kForCaches, T, kHead>(p, path, context)) ||
-         (!p.pages && in_tiles<Form::kPlain, T, kHead>(p, path, context));
+  if (p.pages || reads_a_cache(p)) {
+    const Served served = in_tiles<kForCaches, T, kHead>(p, path, context);
+    if (served != Served::kNo || p.pages) return served;
+  }
+  return in_tiles<Form::kPlain, T, kHead>(p, path, context);
 }
 
 template <class T, int kHead>
-bool by_decoding(const AttentionProblem& p, const Context& context) {
+Served by_decoding(const AttentionProblem& p, const Context& context) {
   if constexpr (has("attention_decode_sm80", kTypeName<T>, kHead)) {
-    if (!p.has_bytes()) return attention_decode_sm80<T, kHead>(p, context), true;
+    if (!p.has_bytes()) return attention_decode_sm80<T, kHead>(p, context);
   }
   if constexpr (has("attention_decode_bytes_sm80", kHead) && sizeof(T) == 2) {
-    with_byte_type(
-        p.bytes, [&](auto stored) { attention_decode_sm80<decltype(stored), kHead>(p, context); });
-    return p.has_bytes();
+    Served served = Served::kNo;
+    with_byte_type(p.bytes, [&](auto stored) {
+      served = attention_decode_sm80<decltype(stored), kHead>(p, context);
+    });
+    return served;
   }
-  return false;
+  return Served::kNo;
 }
 
 // Decoding reads the keys once for each 16 rows, and passes over no block of a mask.
@@ -102,16 +105,14 @@ template <Family kFamily, class T, int kHead>
 Served forward(const AttentionProblem& p, const Context& context) {
   const Path path = usable_path(p, p.q, context.path);
   if (path == Path::kSm75 && (kFamily != Family::kDecode || prefers_tiles(p, path))) {
-    if constexpr (has("attention_forward_sm75", kHead))
-      return attention_sm75<kHead>(p, context), Served::kYes;
+    if constexpr (has("attention_forward_sm75", kHead)) return attention_sm75<kHead>(p, context);
   }
   if (path < Path::kSm80) return Served::kNo;
   if (kFamily != Family::kDecode || is_wide<T, kHead>() || prefers_tiles(p, path)) {
-    if (in_tiles<T, kHead>(p, path, context)) return Served::kYes;
+    if (const Served served = in_tiles<T, kHead>(p, path, context); served != Served::kNo)
+      return served;
   }
-  if (kFamily != Family::kDecode || p.q_used || !by_decoding<T, kHead>(p, context))
-    return Served::kNo;
-  return p.q_starts ? Served::kYes : Served::kAndGuarded;
+  return kFamily == Family::kDecode && !p.q_used ? by_decoding<T, kHead>(p, context) : Served::kNo;
 }
 
 template <Form kForm, class T, int kHead>

@@ -174,6 +174,21 @@ struct OwnRows {
     }
   }
 
+  // Reads the rows from a tensor of 16 bits, as mma's A operands.
+  template <int kCount>
+  __device__ __forceinline__ void hold(uint32_t (&to)[kCount], const Heads& tensor,
+                                       const Extent& extent, int width) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const char* from = row_at(tensor, extent, position[r], head[r]) + 2 * first_col();
+#pragma unroll
+      for (int col = 0; col < 4 * kCount; col += 8) {
+        to[col / 4 + r] =
+            exists[r] && col < width ? *reinterpret_cast<const uint32_t*>(from + 2 * col) : 0;
+      }
+    }
+  }
+
   // Writes the rows of `sums` times `factor` to those columns of a tensor. In 16 bits, neighbours
   // trade halves first, so that four threads fill a whole 32-byte sector.
   template <class T, int kCount>
@@ -203,7 +218,7 @@ struct OwnRows {
   }
 
   // The same for one row in float32, of sums over terms of type T. For the order of float32's
-  // columns, see `accumulate` in sm80_tile.cuh.
+  // columns, see `accumulate` in sm80_products.cuh.
   template <class T, int kCount>
   __device__ __forceinline__ void store_floats(float* to, int r, Range columns,
                                                const float (&sums)[kCount], float factor) const {

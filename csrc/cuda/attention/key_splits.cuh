@@ -38,17 +38,13 @@ class KeySplits {
   // `row_bytes` is what a tile reads and writes for each query and head, if that is to stay in L2.
   KeySplits(const AttentionProblem& p, const AttentionGradients& g, int tile_rows, int row_bytes,
             const Context& context)
-      : p_(p), g_(g), parts_(g), tile_rows_(tile_rows) {
+      : p_(p), g_(g), parts_(g) {
     // Tiles that run at once follow each other over about as many queries as one of them takes.
     const double seen = lesser(mean_queries(p) / (p.right == 0 ? 2 : 1), 1.0 * p.left + p.right);
     for (int n = 2; n <= kMost && seen * row_bytes * p.group() / head_shares_ > 24e6; ++n) {
       if (p.group() % n == 0) head_shares_ = n;
     }
-    // Under a causal mask the longest tile has twice the mean's work, hence two for each worker.
-    const int tiles = greater(Tiling(p, Owns::kKeys, tile_rows, 1).count(), 1);
-    const double by_work = mean_queries(p) * lesser(p.group() / 1024.0, 1 / 128.0);
-    const int wanted = lesser(ceil_div(2 * context.multiprocessors, tiles), int(by_work));
-    row_shares_ = ceil_div(clamped(wanted, 1, kMost), head_shares_);
+    row_shares_ = ceil_div(wanted(p, tile_rows, context), head_shares_);
     if (count() == 1) return;
     // The splits write as if each had `k_items` items of its own.
     auto allocate = [&](int width) {
@@ -58,10 +54,18 @@ class KeySplits {
     parts_.k = allocate(p.head_size), parts_.v = allocate(p.value_size);
   }
 
-  // For a pass whose tiles of queries, if it has such, fold so many heads.
-  AttentionLaunch launch(Owns owns, int fold, int step) const {
-    if (owns == Owns::kQueries) return {p_, Tiling(p_, owns, tile_rows_, fold, 1, step), g_};
-    Tiling tiling(p_, owns, tile_rows_, 1, row_shares_, step);
+  // How many splits would keep the GPU busy. Under a causal mask the longest tile has twice the
+  // mean's work, hence two for each worker.
+  static int wanted(const AttentionProblem& p, int tile_rows, const Context& context) {
+    const int tiles = greater(Tiling(p, Owns::kKeys, tile_rows, 1).count(), 1);
+    const double by_work = mean_queries(p) * lesser(p.group() / 1024.0, 1 / 128.0);
+    return clamped(lesser(ceil_div(2 * context.multiprocessors, tiles), int(by_work)), 1, kMost);
+  }
+
+  // For a pass whose tiles have so many rows and, if they are of queries, fold so many heads.
+  AttentionLaunch launch(Owns owns, int rows, int fold, int step) const {
+    if (owns == Owns::kQueries) return {p_, Tiling(p_, owns, rows, fold, 1, step), g_};
+    Tiling tiling(p_, owns, rows, 1, row_shares_, step);
     tiling.share_heads(head_shares_);
     return {p_, tiling, parts_};
   }
@@ -79,7 +83,7 @@ class KeySplits {
   const AttentionProblem& p_;
   const AttentionGradients& g_;
   AttentionGradients parts_;
-  int tile_rows_, head_shares_ = 1, row_shares_;
+  int head_shares_ = 1, row_shares_;
 };
 
 }  // namespace torchkeel::cuda

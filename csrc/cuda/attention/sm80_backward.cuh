@@ -1,35 +1,37 @@
 // Backward attention on sm_80 and later, and for `turing` on sm_75.
 //
-// A block of four warps owns 64 rows of one side's two tensors (q and the output's gradient, or k
-// and v), and the other side's two pass through a Stream. Scores have the owned side
-// as their rows, so they feed the next product straight from registers.
+// A block owns some rows of one side's two tensors (q and the output's gradient, or k and v), and
+// the other side's two pass through a Stream. Scores have the owned side as their rows, so they
+// feed the next product straight from registers. Where a warp could then keep few rows there, or
+// none, sm80_paired_backward.cuh takes the pass.
 //
 // One pass of five products is no faster than these two: within 99 KB it leaves a multiprocessor
 // one block, whose warps wait for shared memory.
 #pragma once
 
-#include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/key_splits.cuh"
 #include "cuda/attention/runs.cuh"
-#include "cuda/attention/sm80_stream.cuh"
-#include "cuda/attention/visits.cuh"
+#include "cuda/attention/sm80_paired_backward.cuh"
 
 namespace torchkeel::cuda {
 namespace sm80 {
 
-template <class T, int kHead>
+template <class T, int kHead, Owns kOwns>
 struct BackwardShape {
-  static constexpr int kThreads = 128, kRows = 64;
+  // With one set of sums, registers have room for the owned rows.
+  static constexpr bool kHolds = sizeof(T) == 2 && !kIsTuring<T> && kOwns == Owns::kQueries;
+  static constexpr int kThreads = kHolds && kHead > 64 ? 256 : 128, kRows = kThreads / 2;
   static constexpr int kStep = kHead * sizeof(T) > 256          ? 16
                                : sizeof(T) == 4 || kIsTuring<T> ? 32
                                                                 : 64;
   using Own = SharedTile<T, kRows, kHead>;
   using Streamed = Stream<T, kStep, kHead, kThreads>;
-  static constexpr int kTileBytes = 2 * Own::kBytes + Streamed::kBytes;
+  static constexpr int kTileBytes = Streamed::kBytes + (kHolds ? 0 : 2 * Own::kBytes);
   static constexpr int kSharedBytes = kTileBytes + 2 * kStep * sizeof(Statistics);
 };
 
-template <class T, int kHead, Form kForm, class Rows, class Shape = BackwardShape<T, kHead>>
+template <class T, int kHead, Form kForm, class Rows,
+          class Shape = BackwardShape<T, kHead, Rows::kOwns>>
 __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   extern __shared__ __align__(128) char dynamic_shared[];
   constexpr bool kKeys = Rows::kOwnsKeys;
@@ -38,8 +40,8 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
   const AttentionProblem& p = launch.p;
   const Work w = launch.tiling.work(p, blockIdx.x);
   if (w.rows <= 0) return;
-  const typename Shape::Own own{shared_address(dynamic_shared)};
-  typename Shape::Streamed stream((own + 2).address);
+  typename Shape::Streamed stream(shared_address(dynamic_shared));
+  const typename Shape::Own own{shared_address(dynamic_shared) + Shape::Streamed::kBytes};
   auto* statistics =
       reinterpret_cast<ColumnStatistics(*)[kStep / 16]>(dynamic_shared + Shape::kTileBytes);
 
@@ -48,7 +50,7 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
     stream.fetch(launch, w, !kKeys, block, stage);
   };
   Visits<Rows::kOwns, kForm == Form::kPairs> blocks(launch, w, kStep);
-  if (blocks.more()) {
+  if (!Shape::kHolds && blocks.more()) {
     own.template for_each_row<Shape::kThreads>([&](int r) {
       const int position = launch.tiling.position(w.row + r),
                 head = launch.tiling.head(w, w.row + r);
@@ -58,11 +60,15 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
                            p.width(t));
       }
     });
-    load_step(*blocks, 0);
   }
+  if (blocks.more()) load_step(*blocks, 0);
 
   const int row = threadIdx.x / 32 * 16;
   const Rows rows(launch, launch.tiling, w, row);
+  uint32_t held[2][1][kHead / 4];
+#pragma unroll
+  for (int t = 0; t < 2 && Shape::kHolds; ++t)
+    rows.hold(held[t][0], side_of(launch, false, t), w.s.q, p.width(t));
   float sums[1][kHead / 2] = {}, value_sums[1][kHead / 2] = {};
   using Runs = cuda::Runs<T, kHead / 2, kStep>;
   typename Runs::Totals totals, value_totals;
@@ -79,44 +85,62 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
       const typename Rows::Step step{block.part(col, kCols), statistics[stage] + col / 16};
       PairsOf<kForm, T, Rows::kOwns, kCols / 2> pairs(p, rows, w, step.block, is_cut);
       float x[1][kCols / 2] = {}, grads[1][kCols / 2] = {};
-      multiply<Rows::kOwns>(x, own, row, streamed, col);
-      if constexpr (Rows::kScores) multiply<Rows::kOwns>(grads, own + 1, row, streamed + 1, col);
+      if constexpr (Shape::kHolds) {
+        multiply(x, held[0], streamed, col), multiply(grads, held[1], streamed + 1, col);
+      } else {
+        multiply<Rows::kOwns>(x, own, row, streamed, col);
+        multiply<Rows::kOwns>(grads, own + 1, row, streamed + 1, col);
+      }
       rows.begin(launch, w, step, pairs, x[0]);
       rows.finish(launch, w, step, pairs, x[0], grads[0]);
       if constexpr (Rows::kValues) accumulate(value_sums, x, streamed + 1, col);
-      if constexpr (Rows::kScores) accumulate(sums, grads, streamed, col);
+      accumulate(sums, grads, streamed, col);
     }
     if constexpr (Rows::kValues) value_runs.follow(value_sums[0]);
-    if constexpr (Rows::kScores) runs.follow(sums[0]);
+    runs.follow(sums[0]);
   }
   runs.finish(sums[0]), value_runs.finish(value_sums[0]);
   rows.write(launch, w, sums[0], value_sums[0]);
 }
 
 template <class T, int kHead, Form kForm, Pass kPass>
-__global__ void __launch_bounds__(BackwardShape<T, kHead>::kThreads)
+__global__ void __launch_bounds__(BackwardShape<T, kHead, kOwnsIn<kPass>>::kThreads)
     backward_kernel(const __grid_constant__ AttentionLaunch launch) {
-  if constexpr (kForm == Form::kPairs) {
-    differentiate<T, kHead, kForm, BackwardRows<T, kPass>>(launch);
-  } else {
-    with_scores<T, kHead, kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
-      differentiate<T, kHead, kForm, BackwardRows<T, kPass, decltype(scores)::value>>(launch);
-    });
-  }
+  with_few_scores<T, kHead, kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
+    differentiate<T, kHead, kForm, BackwardRows<T, kPass, decltype(scores)::value>>(launch);
+  });
 }
+
+template <class T, int kHead, Owns kOwns>
+constexpr bool kIsPaired =
+    sizeof(T) == 2 && !kIsTuring<T> && kHead >= (kOwns == Owns::kKeys ? 128 : 256);
+
+template <class T, int kHead, Owns kOwns>
+using ShapeOf = std::conditional_t<kIsPaired<T, kHead, kOwns>, PairedShape<T, kHead>,
+                                   BackwardShape<T, kHead, kOwns>>;
 
 }  // namespace sm80
 
 template <Form kForm, class T, int kHead>
 void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients& g,
                              const Context& context) {
-  using Shape = sm80::BackwardShape<T, kHead>;
-  const KeySplits<std::conditional_t<kIsTuring<T>, fp16, T>> splits(p, g, Shape::kRows, 0, context);
-  for_each_pass<kHead>([&](auto pass) {
+  using namespace sm80;
+  const KeySplits<std::conditional_t<kIsTuring<T>, fp16, T>> splits(
+      p, g, ShapeOf<T, kHead, Owns::kKeys>::kRows, 0, context);
+  for_each_pass<Pass::kQueries, Pass::kKeysAndValues>([&](auto pass) {
     constexpr Pass kPass = decltype(pass)::value;
-    const AttentionLaunch launch = splits.launch(kOwnsIn<kPass>, p.group(), Shape::kStep);
-    launch_blocks(sm80::backward_kernel<T, kHead, kForm, kPass>, launch.tiling.count(),
-                  Shape::kThreads, Shape::kSharedBytes, context, launch);
+    constexpr Owns kOwns = kOwnsIn<kPass>;
+    using Shape = ShapeOf<T, kHead, kOwns>;
+    static_assert(Shape::kSharedBytes <= (kIsTuring<T> ? 64 : 99) << 10);
+    const AttentionLaunch launch = splits.launch(kOwns, Shape::kRows, p.group(), Shape::kStep);
+    void (*kernel)(AttentionLaunch);
+    if constexpr (kIsPaired<T, kHead, kOwns>) {
+      kernel = paired_backward_kernel<T, kHead, kForm, kOwns>;
+    } else {
+      kernel = backward_kernel<T, kHead, kForm, kPass>;
+    }
+    launch_blocks(kernel, launch.tiling.count(), Shape::kThreads, Shape::kSharedBytes, context,
+                  launch);
   });
   splits.add(context);
 }
@@ -124,7 +148,6 @@ void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients
 template <int kHead>
 void attention_backward_sm75(const AttentionProblem& p, const AttentionGradients& g,
                              const Context& context) {
-  static_assert(sm80::BackwardShape<turing, kHead>::kSharedBytes <= 64 << 10);
   attention_backward_sm80<Form::kPlain, turing, kHead>(p, g, context);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/attention/backward_rows.cuh"
-#include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/sm80_products.cuh"
 #include "cuda/attention/staged_bias.cuh"
 #include "gpu/attention/bias_tile.cuh"
 

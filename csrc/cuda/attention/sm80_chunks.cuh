@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/attention/runs.cuh"
-#include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/sm80_products.cuh"
 #include "cuda/attention/visits.cuh"
 
 namespace torchkeel::cuda::sm80::wide {

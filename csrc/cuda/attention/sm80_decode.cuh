@@ -138,7 +138,7 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
     wait_copies<kStages - 1>();
     __syncwarp();
     float x[1][kKeys / 2] = {};
-    products.multiply(x[0], ring + 2 * stage);
+    products.multiply(x, ring + 2 * stage);
     rows.weigh(launch, w, *blocks, LoosePairs<kKeys / 2>{p, rows, w, blocks->first}, x[0]);
     rows.correct(sums[0]);
     products.accumulate(sums, x, ring + (2 * stage + 1));
@@ -187,12 +187,12 @@ inline bool reads_once(const AttentionProblem& p) {
 }  // namespace decode
 
 template <class Stored, int kHead>
-void attention_decode_sm80(const AttentionProblem& p, const Context& context) {
+Served attention_decode_sm80(const AttentionProblem& p, const Context& context) {
   using namespace decode;
   constexpr int kWarpBytes = sizeof(WarpMemory<Stored, kHead>),
                 kKeys = Products<Stored, kHead>::kKeys;
   const int tiles = Tiling(p, Owns::kQueries, kRows, p.group()).count();
-  if (tiles == 0) return;
+  if (tiles == 0) return Served::kYes;
   // A warp's step is a chain of dependent instructions, so it takes eight to draw all that one
   // multiprocessor can. Merging splits takes as long as about eight steps.
   const int most = clamped((context.shared_bytes - 2048) / kWarpBytes, 1, kMostWarps);
@@ -209,7 +209,8 @@ void attention_decode_sm80(const AttentionProblem& p, const Context& context) {
                       context.shared_bytes - 1024, context);
   launch_blocks(kernel<Stored, kHead>, splits.works, 32 * warps, warps * kWarpBytes, context,
                 AttentionLaunch(p, splits), reads_once(p));
-  splits.merge(p, context);
+  const Served served = splits.merge(p, context);
+  return p.q_starts ? served : Served::kAndGuarded;
 }
 
 }  // namespace torchkeel::cuda

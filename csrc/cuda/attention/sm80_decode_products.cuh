@@ -1,7 +1,7 @@
 // The two products of decoding, for one warp with 16 queries in its registers.
 #pragma once
 
-#include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/sm80_products.cuh"
 #include "cuda/bytes.cuh"
 
 namespace torchkeel::cuda::decode {
@@ -15,25 +15,11 @@ class Products {
 
   __device__ __forceinline__ Products(const AttentionProblem& p, const Work& w,
                                       const OwnRows& rows) {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const char* from = row_at(p.q, w.s.q, rows.position[r], rows.head[r]) + 2 * first_col();
-#pragma unroll
-      for (int col = 0; col < kHead; col += 8) {
-        const bool exists = rows.exists[r] && col < p.head_size;
-        queries_[col / 4 + r] = exists ? *reinterpret_cast<const uint32_t*>(from + 2 * col) : 0;
-      }
-    }
+    rows.hold(queries_[0], p.q, w.s.q, p.head_size);
   }
 
-  __device__ __forceinline__ void multiply(float* x, Tile keys) const {
-#pragma unroll
-    for (int piece = 0; piece < kHead / 8; piece += 2) {
-      uint32_t right[4];
-      keys.load_right(right, 0, piece);
-      mma<Stored>(x, queries_ + 2 * piece, right[0], right[1]);
-      mma<Stored>(x + 4, queries_ + 2 * piece, right[2], right[3]);
-    }
+  __device__ __forceinline__ void multiply(float (&x)[1][kKeys / 2], Tile keys) const {
+    sm80::multiply(x, queries_, keys, 0);
   }
 
   __device__ __forceinline__ static void accumulate(float (&sums)[1][kHead / 2],
@@ -45,7 +31,7 @@ class Products {
   __device__ __forceinline__ static int column(int e) { return first_col() + col_of(e); }
 
  private:
-  uint32_t queries_[kHead / 4];
+  uint32_t queries_[1][kHead / 4];
 };
 
 // Bytes are widened to fp16, which takes the fewest instructions, after a load that treats two as
@@ -94,7 +80,7 @@ class Products<Stored, kHead, true> {
     }
   }
 
-  __device__ __forceinline__ void multiply(float* x, Tile keys) const {
+  __device__ __forceinline__ void multiply(float (&x)[1][kKeys / 2], Tile keys) const {
 #pragma unroll
     for (int piece = 0; piece < kHead / 16; piece += 2) {
 #pragma unroll
@@ -103,13 +89,13 @@ class Products<Stored, kHead, true> {
         keys.load_right(right, row, piece);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          mma<fp16>(x + row / 2 + i / 2 * 4, queries_ + 4 * (piece + i % 2),
+          mma<fp16>(x[0] + row / 2 + i / 2 * 4, queries_ + 4 * (piece + i % 2),
                     halves_of<Stored, 0, 1>(right[i]), halves_of<Stored, 2, 3>(right[i]));
         }
       }
     }
 #pragma unroll
-    for (int e = 0; e < kKeys / 2; ++e) x[e] *= descale_[row_of(e)];
+    for (int e = 0; e < kKeys / 2; ++e) x[0][e] *= descale_[row_of(e)];
   }
 
   __device__ __forceinline__ static void accumulate(float (&sums)[1][kHead / 2],

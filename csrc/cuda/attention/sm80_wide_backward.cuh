@@ -44,9 +44,9 @@ void attention_wide_backward_sm80(const AttentionProblem& p, const AttentionGrad
                                   const Context& context) {
   using namespace sm80::wide;
   const KeySplits<T> splits(p, g, kRows, 0, context);
-  for_each_pass<kMostHeadSize>([&](auto pass) {
+  for_each_pass<Pass::kQueries, Pass::kKeys, Pass::kValues>([&](auto pass) {
     constexpr Pass kPass = decltype(pass)::value;
-    const AttentionLaunch launch = splits.launch(kOwnsIn<kPass>, p.group(), kStep);
+    const AttentionLaunch launch = splits.launch(kOwnsIn<kPass>, kRows, p.group(), kStep);
     const int64_t slices = slices_of(p.width(kPass == Pass::kValues));
     launch_blocks(backward_kernel<T, kPass>, launch.tiling.count() * slices, kThreads,
                   sizeof(Storage), context, launch);

@@ -38,14 +38,14 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace sm80::wide
 
 template <class T>
-void attention_wide_sm80(const AttentionProblem& p, const Context& context) {
+Served attention_wide_sm80(const AttentionProblem& p, const Context& context) {
   using namespace sm80::wide;
   const int slices = slices_of(p.value_size);
   const Splits splits(p, {kRows, p.group(), kStep, ceil_div(context.multiprocessors, slices), 128},
                       wanted_splits(p), context);
   launch_blocks(forward_kernel<T>, int64_t{splits.works} * slices, kThreads, sizeof(Storage),
                 context, AttentionLaunch(p, splits));
-  splits.merge(p, context);
+  return splits.merge(p, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -5,15 +5,14 @@
 // sums over the keys of both warpgroups, which therefore share their scores' in shared memory.
 #pragma once
 
-#include "cuda/attention/backward_rows.cuh"
 #include "cuda/attention/key_splits.cuh"
-#include "cuda/attention/sm90_launch.cuh"
+#include "cuda/attention/sm90_paired_backward.cuh"
 #include "cuda/attention/sm90_query_sums.cuh"
 
 namespace torchkeel::cuda {
 namespace sm90 {
 
-template <class Sizes, Form kForm_, Pass kPass_>
+template <class Sizes, Form kForm_, Pass kPass_, bool kIsOrdered_ = false>
 struct BackwardShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Operands kOperands = Operands::kStored;
@@ -21,7 +20,7 @@ struct BackwardShape : Sizes {
   static constexpr Owns kOwns = kOwnsIn<kPass>;
   static constexpr bool kAll = kPass == Pass::kAll, kIsPlain = kForm == Form::kPlain;
   static constexpr int kGroups = 2, kResident = 1, kOwnTensors = 2;
-  static constexpr bool kHoldsQueries = false, kStagesOutput = false;
+  static constexpr bool kHoldsOwn = false, kStagesOutput = false, kIsOrdered = kIsOrdered_;
   // With fewer registers than all that the loaders can spare, ptxas would serialise the products.
   static constexpr bool kIsTight = kAll;
   static constexpr bool kHasLongSteps =
@@ -75,9 +74,18 @@ class QueryGradient {
   __device__ __forceinline__ void add(const AttentionLaunch& launch, WarpgroupSums<T, 64>& sums) {
     sums.fence();
     add_query_sums<P::kStagesSums>(
-        launch, kSideBySide ? group() : 0, index_, count_, sums.at,
+        launch, chunk(), index_, count_, sums.at,
         shared_address(shared_.scratch()) + 2 * P::kStepBytes + warp_ * kSumStageBytes);
     count_ = 0;
+  }
+
+  // Before `add` come `pass_order` and then this. The former also follows a tile's last.
+  __device__ __forceinline__ void await_order(const AttentionLaunch& launch, const Work& w) const {
+    if constexpr (P::kIsOrdered) order_.await(launch, chunk(), index_, count_, w.row / P::kRows);
+  }
+
+  __device__ __forceinline__ void pass_order(const AttentionLaunch& launch) {
+    if constexpr (P::kIsOrdered) order_.pass(launch, chunk(), index_, count_);
   }
 
   __device__ __forceinline__ void follow(const AttentionProblem& p, const Work& w,
@@ -88,12 +96,14 @@ class QueryGradient {
 
  private:
   __device__ int group() const { return warp_ / 4; }
+  __device__ int chunk() const { return kSideBySide ? group() : 0; }
   __device__ char* scores(int parity) const { return shared_.scratch() + parity * P::kStepBytes; }
 
   P& shared_;
   const int warp_;
   int parity_ = 0, count_ = 0;
   uint32_t index_ = 0;  // the sums of more rows would not fit in memory
+  SumOrder order_;
 };
 
 struct NoTurns {
@@ -129,42 +139,40 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
       scores.template multiply<P::kTerms>(shared.own_rows(own_at, 0, warp / 4),
                                           shared.as_columns(a), false);
       end_batch();
-      if constexpr (Rows::kScores) {
-        grads.template multiply<P::kColumns>(shared.own_rows(own_at, 1, warp / 4),
-                                             shared.as_columns(b), false);
-        end_batch();
-      }
+      grads.template multiply<P::kColumns>(shared.own_rows(own_at, 1, warp / 4),
+                                           shared.as_columns(b), false);
+      end_batch();
       turns.pass();
       const auto pairs = steps.take(rows);
       const typename Rows::Step step{block, shared.statistics[P::kOwnsKeys ? a.stage : 0]};
-      await_batches<Rows::kScores>();
+      await_batches<1>();
       scores.fence();
       rows.begin(launch, w, step, pairs, scores.at);
       scores.fence();
       await_batches<0>();
-      if constexpr (Rows::kScores) grads.fence();
+      grads.fence();
       if (!P::kAll && !blocks.more()) shared.own_ring.release(own_at);
       if constexpr (!Rows::kValues) shared.ring.release(b);
       rows.finish(launch, w, step, pairs, scores.at, grads.at);
 
       uint32_t weights[kStep / 4], score_grads[kStep / 4];
       if constexpr (Rows::kValues) pack<T>(weights, scores.at), fence(weights), value_sums.fence();
-      if constexpr (Rows::kScores) pack<T>(score_grads, grads.at), fence(score_grads), sums.fence();
-      if constexpr (P::kAll) of_queries.share(score_grads);
+      pack<T>(score_grads, grads.at), fence(score_grads), sums.fence();
+      if constexpr (P::kAll) of_queries.share(score_grads), of_queries.pass_order(launch);
       turns.await();
       WarpgroupSums<T, 64> query_sums;
       if constexpr (P::kAll) of_queries.issue(query_sums, own_at);
       begin_batch();
       if constexpr (Rows::kValues) value_sums.template multiply<kStep>(weights, shared.as_terms(b));
-      if constexpr (Rows::kScores) sums.template multiply<kStep>(score_grads, shared.as_terms(a));
+      sums.template multiply<kStep>(score_grads, shared.as_terms(a));
       end_batch();
-      if constexpr (P::kAll) await_batches<1>();
+      if constexpr (P::kAll) of_queries.await_order(launch, w), await_batches<1>();
       turns.pass();
       if constexpr (P::kAll)
         of_queries.add(launch, query_sums), of_queries.follow(launch.p, w, block);
       await_batches<0>();
       if constexpr (Rows::kValues) value_sums.fence(), shared.ring.release(b);
-      if constexpr (Rows::kScores) sums.fence();
+      sums.fence();
       shared.ring.release(a);
     }
     if (P::kAll && w.streams()) {
@@ -174,11 +182,13 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
       await_batches<0>();
       turns.pass();
       shared.own_ring.release(own_at);
+      of_queries.pass_order(launch), of_queries.await_order(launch, w);
       of_queries.add(launch, query_sums);
     }
     rows.write(launch, w, sums.at, value_sums.at);
+    of_queries.pass_order(launch);
   }
-  if constexpr (P::kStagesSums) await_stores();
+  if constexpr (P::kStagesSums) await_stage();
 }
 
 template <class T, class P>
@@ -195,24 +205,49 @@ __global__ void __launch_bounds__(P::kThreads, 1)
 template <class T, class Shape>
 void run_pass(const KeySplits<T>& splits, const Context& context) {
   using P = Pipeline<Shape>;
-  AttentionLaunch launch = splits.launch(P::kOwns, 1, P::kStep);
-  if constexpr (P::kAll) launch.query_sums = zeroed_query_sums(launch.p, context);
+  AttentionLaunch launch = splits.launch(P::kOwns, P::kRows, 1, P::kStep);
+  if constexpr (P::kAll) launch.query_sums = zeroed_query_sums(launch.p, P::kIsOrdered, context);
+  if constexpr (P::kIsOrdered) launch.tiling.align_blocks();
   start<P>(backward_kernel<T, P>, launch, launch.tiling.count(), context);
   if constexpr (P::kAll) round_query_sums<T>(launch, context);
+}
+
+// Gives false where two passes are better.
+template <class T, class Sizes, Form kForm>
+bool in_one_pass(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
+  constexpr bool kOrders = kForm == Form::kPlain && Sizes::kHead == 128;
+  // Clearing and rounding the sums of q's gradient takes as long as two products with several
+  // hundred keys, and waiting for one's turn with more. Packed sequences differ in length, and the
+  // longer ones have most of the work.
+  const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
+                      (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
+  if (g.is_deterministic ? !kOrders || p.left < kMostRows || seen < 2000 : seen < 400) return false;
+  // Too few tiles would share out their queries, and one's first would wait for another's last.
+  if (g.is_deterministic && KeySplits<T>::wanted(p, 128, context) > 1) return false;
+  const KeySplits<T> splits(p, g, 128, 8 * Sizes::kHead, context);
+  if (!g.is_deterministic) {
+    run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
+  } else if constexpr (kOrders) {
+    run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll, true>>(splits, context);
+  }
+  return splits.add(context), true;
 }
 
 template <class T, class Sizes, Form kForm>
 void backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
   // Wider heads leave no registers for it.
-  constexpr bool kHasOnePass = Sizes::kHead <= (kForm == Form::kPlain ? 128 : 64);
-  const bool is_one_pass = kHasOnePass && takes_one_pass(p, g);
-  const KeySplits<T> splits(p, g, 128, is_one_pass ? 8 * Sizes::kHead : 0, context);
-  if (!is_one_pass) {
-    for_each_pass<Sizes::kHead>([&](auto pass) {
-      run_pass<T, BackwardShape<Sizes, kForm, decltype(pass)::value>>(splits, context);
-    });
-  } else if constexpr (kHasOnePass) {
-    run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
+  if constexpr (Sizes::kHead <= (kForm == Form::kPlain ? 128 : 64)) {
+    if (in_one_pass<T, Sizes, kForm>(p, g, context)) return;
+  }
+  constexpr bool kIsPaired = Sizes::kHead > 128;
+  const KeySplits<T> splits(p, g, kIsPaired ? 64 : 128, 0, context);
+  run_pass<T, BackwardShape<Sizes, kForm, Pass::kQueries>>(splits, context);
+  if constexpr (kIsPaired) {
+    using P = Pipeline<PairedShape<Sizes, kForm>>;
+    const AttentionLaunch launch = splits.launch(Owns::kKeys, P::kRows, 1, P::kStep);
+    start<P>(paired_backward_kernel<T, P>, launch, launch.tiling.count(), context);
+  } else {
+    run_pass<T, BackwardShape<Sizes, kForm, Pass::kKeysAndValues>>(splits, context);
   }
   splits.add(context);
 }

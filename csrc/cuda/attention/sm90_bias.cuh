@@ -1,7 +1,8 @@
 // The gradient of a bias that varies with both query and key, in fp16 and bf16 on sm_90a.
 //
 // All turns of such a tile have the same bias, which is therefore read once. Two warpgroups have 64
-// of its queries each, and one warp loads both sides of their products, a chunk at a time.
+// of its queries each. One warp loads both sides of their products, a chunk at a time, and another
+// finds their turns, which takes about as long as a turn does.
 #pragma once
 
 #include "common/attention/bias_tiling.h"
@@ -17,31 +18,39 @@ constexpr int kChunkBytes = kSide * kChunkBytesPerRow;
 
 using Position = RingPosition<kSlots>;
 
+// A turn, whose work owns the queries. `rows` is 0 after a tile's last.
+struct Turn {
+  Work w;
+  Statistics statistics[kSide];
+};
+
 struct Storage {
   char slots[kSlots][2][kChunkBytes];  // of the queries' side, and of the keys'
   float4 bias[kCount / 4][kConsumers];
+  Turn turns[2];
   Ring<kSlots> ring;
+  Ring<2, true> turn_ring;
 };
 
 struct Maps {
   CUtensorMap of[2][2];  // by side, and by tensor
 };
 
-// Calls `f(work, block)` for each turn of a tile, where the work owns the queries.
+// Calls `f` with the work of each turn of a tile.
 template <class F>
 __device__ __forceinline__ void for_each_turn(const AttentionProblem& p, const BiasTiling& tiling,
                                               const BiasTiling::Tile& tile, F f) {
   tiling.for_each_turn(p, tile, [&](const Work& keys, const Block& queries) TK_INLINE_LAMBDA {
     const Work w{keys.s,        p.keys_seen(keys.s), queries.head, 0,
                  queries.first, queries.size,        keys.row,     keys.row + keys.rows};
-    f(w, Block{keys.row, kSide, queries.head});
+    f(w);
   });
 }
 
 __device__ __forceinline__ void load_tile(Storage& shared, Position& at, const AttentionProblem& p,
                                           const Maps& maps, const BiasTiling& tiling,
                                           const BiasTiling::Tile& tile) {
-  for_each_turn(p, tiling, tile, [&](const Work& w, const Block&) TK_INLINE_LAMBDA {
+  for_each_turn(p, tiling, tile, [&](const Work& w) TK_INLINE_LAMBDA {
     const RaggedBox queries(w.s.q.begin + w.row, w.rows, kSide),
         keys(w.s.k.begin + w.begin, w.end - w.begin, kSide);
 #pragma unroll
@@ -63,6 +72,30 @@ __device__ __forceinline__ void load_tile(Storage& shared, Position& at, const A
   });
 }
 
+__device__ __forceinline__ void announce_turns(Storage& shared, RingPosition<2>& at,
+                                               const AttentionLaunch& launch,
+                                               const BiasTiling& tiling,
+                                               const BiasTiling::Tile& tile) {
+  const int lane = threadIdx.x % 32;
+  auto announce = [&](const Work& w) TK_INLINE_LAMBDA {
+    Statistics known[kSide / 32];
+#pragma unroll
+    for (int i = 0; i < kSide / 32; ++i) {
+      const int row = 32 * i + lane;
+      known[i] = row < w.rows ? launch.statistics()[launch.p.lse_index(w.s, w.row + row, w.head)]
+                              : Statistics{kInfinity<float>, 0};
+    }
+    shared.turn_ring.wait_drained(at);
+    Turn& turn = shared.turns[at.stage];
+    if (lane == 0) turn.w = w;
+#pragma unroll
+    for (int i = 0; i < kSide / 32; ++i) turn.statistics[32 * i + lane] = known[i];
+    shared.turn_ring.filled[at.stage].arrive(), at.advance();
+  };
+  for_each_turn(launch.p, tiling, tile, announce);
+  announce(Work{});
+}
+
 // A turn's mask, and the bias that the thread keeps for itself in shared memory.
 struct TurnPairs : MaskBits<Owns::kQueries, kHalf> {
   static constexpr bool kHasBias = true;
@@ -80,18 +113,26 @@ struct TurnPairs : MaskBits<Owns::kQueries, kHalf> {
 };
 
 // A warp's part in one tile.
-template <class T, int kChunks>
+template <class T, int kChunks, Scores kCase>
 class Consumer {
  public:
   __device__ Consumer(const AttentionLaunch& launch, Storage& shared, int warp)
       : launch_(launch), shared_(shared), warp_(warp) {}
 
-  __device__ __forceinline__ void run(const BiasTiling& tiling, const BiasTiling::Tile& tile) {
+  __device__ __forceinline__ void run(const BiasTiling::Tile& tile) {
     const AttentionProblem& p = launch_.p;
     float sums[kCount] = {};
     keep_bias(tile);
-    for_each_turn(p, tiling, tile, [&](const Work& w, const Block& block) TK_INLINE_LAMBDA {
-      const BackwardRows<T, Pass::kBiasByQueries> rows(launch_, Unfolded{}, w, 16 * warp_);
+    for (;;) {
+      shared_.turn_ring.wait_filled(turn_at_);
+      const Turn& turn = shared_.turns[turn_at_.stage];
+      const Work w = turn.w;
+      BackwardRows<T, Pass::kBiasByQueries, kCase> rows(launch_, Unfolded{}, w, 16 * warp_);
+      for (int r = 0; r < 2; ++r)
+        rows.own[r] = turn.statistics[16 * warp_ + threadIdx.x % 32 / 4 + 8 * r];
+      shared_.turn_ring.release(turn_at_), turn_at_.advance();
+      if (__shfl_sync(~0u, w.rows, 0) == 0) break;
+      const Block block{w.begin, kSide, w.head};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Block part = block.part(half * kSide / 2, kSide / 2);
@@ -101,11 +142,12 @@ class Consumer {
         await_batches<0>();
         products[0].fence(), products[1].fence();
         for (int i = 0; i < 2 * kChunks * half; ++i) shared_.ring.release(at_), at_.advance();
+        rows.begin(launch_, w, {part, nullptr}, pairs, products[0].at);
         rows.finish(launch_, w, {part, nullptr}, pairs, products[0].at, products[1].at);
 #pragma unroll
         for (int e = 0; e < kHalf; ++e) sums[half * kHalf + e] += products[1].at[e];
       }
-    });
+    }
     launch_.g.bias.dtype == DType::kFp32 ? write<float>(tile, sums) : write<T>(tile, sums);
   }
 
@@ -169,6 +211,7 @@ class Consumer {
   Storage& shared_;
   const int warp_;
   Position at_;
+  RingPosition<2> turn_at_;
 };
 
 template <class T, int kChunks>
@@ -176,18 +219,30 @@ __global__ void __launch_bounds__(kConsumers + 128, 1)
     kernel(const __grid_constant__ AttentionLaunch launch, const __grid_constant__ Maps maps,
            const __grid_constant__ BiasTiling tiling, int tiles) {
   Storage& shared = shared_storage<Storage>();
-  if (threadIdx.x == 0) shared.ring.init(kConsumers / 32), cutlass::arch::fence_barrier_init();
+  if (threadIdx.x == 0) {
+    shared.ring.init(kConsumers / 32), shared.turn_ring.init(kConsumers / 32);
+    cutlass::arch::fence_barrier_init();
+  }
   __syncthreads();
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   if (warp >= kConsumers / 32) {
-    cutlass::arch::warpgroup_reg_dealloc<40>();
+    cutlass::arch::warpgroup_reg_dealloc<72>();
     Position at;
-    for (unsigned i = blockIdx.x; i < tiles && warp == kConsumers / 32; i += gridDim.x)
-      load_tile(shared, at, launch.p, maps, tiling, tiling.tile(i));
+    RingPosition<2> turn_at;
+    const int job = warp - kConsumers / 32;
+    for (unsigned i = blockIdx.x; i < tiles && job < 2; i += gridDim.x) {
+      job == 0 ? load_tile(shared, at, launch.p, maps, tiling, tiling.tile(i))
+               : announce_turns(shared, turn_at, launch, tiling, tiling.tile(i));
+    }
   } else {
-    cutlass::arch::warpgroup_reg_alloc<232>();
-    Consumer<T, kChunks> consumer(launch, shared, warp);
-    for (unsigned i = blockIdx.x; i < tiles; i += gridDim.x) consumer.run(tiling, tiling.tile(i));
+    cutlass::arch::warpgroup_reg_alloc<216>();
+    with_scores<T, 64 * kChunks, Form::kPairs>(launch, [&](auto scores) TK_INLINE_LAMBDA {
+      // No call with a bias is plain.
+      if constexpr (decltype(scores)::value != Scores::kPlain) {
+        Consumer<T, kChunks, decltype(scores)::value> consumer(launch, shared, warp);
+        for (unsigned i = blockIdx.x; i < tiles; i += gridDim.x) consumer.run(tiling.tile(i));
+      }
+    });
   }
 }
 

@@ -1,9 +1,10 @@
 // Forward attention in fp16 and bf16 on sm_90a.
 //
-// Exponentials and products run on different units, and must overlap. Past head size 64, the
-// products take longer, and two warpgroups keep the tensor cores busy by an exact order of work. At
-// 64 the exponentials take as long, and a tile's start and end weigh twice as much. There it is
-// faster to have more warpgroups, each doing one thing at a time, and to let them drift apart.
+// Exponentials and products run on different units, and must overlap. Past head size 96, the
+// products take longer, and two warpgroups keep the tensor cores busy by an exact order of work. Up
+// to it the exponentials take about as long, and a tile's start and end weigh more. There it is
+// faster to have four warpgroups, each doing one thing at a time, and to let them drift apart. A
+// block has only one where more would find no rows, or would leave multiprocessors idle.
 #pragma once
 
 #include "cuda/attention/forward_rows.cuh"
@@ -20,14 +21,14 @@ struct ForwardShape : Sizes {
   static constexpr Operands kOperands = kOperands_;
   static constexpr Owns kOwns = Owns::kQueries;
   static constexpr int kGroups = kGroups_, kStep = kStep_, kResident = kResident_, kOwnTensors = 1;
-  static constexpr bool kIsTight = false;
+  static constexpr bool kIsTight = false, kIsOrdered = false;
   // Small heads leave room to load the next tile's rows early.
   static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // Queries in registers leave that room too, and spare a third of their product's reads.
-  static constexpr bool kHoldsQueries =
-      Sizes::kHead == 128 && kForm != Form::kPairs && kOperands != Operands::kWidened;
+  static constexpr bool kHoldsOwn = Sizes::kHead == 128 && kGroups == 2 && kForm != Form::kPairs &&
+                                    kOperands != Operands::kWidened;
   static constexpr bool kHasWholeTiles = kForm == Form::kPlain || kForm == Form::kPaged;
-  static constexpr bool kOverlaps = kHoldsQueries && kHasWholeTiles;
+  static constexpr bool kOverlaps = kHoldsOwn && kHasWholeTiles;
   // Whether the copy engine writes the output, which a warp then needn't wait for.
   static constexpr bool kStagesOutput = Sizes::kHead <= 128 && kHasWholeTiles;
   static constexpr int kScratchBytes =
@@ -49,7 +50,7 @@ struct Consumer {
   int group;  // which 64 of a tile's rows it has, or which of their slices
   Position next{};
   typename P::OwnPosition own_at{};
-  uint32_t queries[P::kHoldsQueries ? kTerms / 4 : 1];
+  uint32_t queries[P::kHoldsOwn ? kTerms / 4 : 1];
 
   __device__ __forceinline__ Position take() { return shared.take(next); }
   __device__ __forceinline__ void release_queries() { shared.own_ring.release(own_at); }
@@ -58,26 +59,22 @@ struct Consumer {
   }
 
   __device__ __forceinline__ void hold_queries() {
+    if constexpr (!kIsFp8) return shared.hold(queries, own_at, 0, first_row());
     const sm80::SharedTile<T, P::kRows, P::kHead> tile{
         shared_address(shared.own_tensor(own_at, 0))};
 #pragma unroll
-    for (int i = 0; i < kTerms / 4; i += kIsFp8 ? 1 : 4) {
-      if constexpr (kIsFp8) {
-        const int lane = threadIdx.x % 32;
-        const uint4 eight =
-            load_piece(tile.at(first_row() + i % 2 * 8, i / 2 * 2, lane / 4, lane % 4 / 2));
-        queries[i] =
-            narrowed_to_e4m3<T>(lane % 2 ? eight.z : eight.x, lane % 2 ? eight.w : eight.y);
-      } else {
-        tile.load_left(reinterpret_cast<uint32_t (&)[4]>(queries[i]), first_row(), i / 2);
-      }
+    for (int i = 0; i < kTerms / 4; ++i) {
+      const int lane = threadIdx.x % 32;
+      const uint4 eight =
+          load_piece(tile.at(first_row() + i % 2 * 8, i / 2 * 2, lane / 4, lane % 4 / 2));
+      queries[i] = narrowed_to_e4m3<T>(lane % 2 ? eight.z : eight.x, lane % 2 ? eight.w : eight.y);
     }
     fence(queries);
   }
 
   __device__ __forceinline__ void issue_scores(Scores& scores, Position keys) {
     begin_batch();
-    if constexpr (P::kHoldsQueries) {
+    if constexpr (P::kHoldsOwn) {
       scores.template multiply<kTerms>(
           queries, SharedOperand<true, P::kStep>(shared.slot(keys) + P::kArrivalOffset), false);
     } else {
@@ -131,7 +128,7 @@ struct ForwardTile {
     await_batches<kPending>();
     scores.fence();
     self.shared.ring.release(keys);
-    if (last && !P::kHoldsQueries) self.release_queries();
+    if (last && !P::kHoldsOwn) self.release_queries();
     rows.score(launch, w, block, pairs, scores.at);
     rows.template exponentiate<0, kEarly>(launch, scores.at);
     meanwhile();
@@ -146,7 +143,7 @@ struct ForwardTile {
     fence(weights), sums.fence();
     begin_batch();
     // No instruction may need more registers than a thread has at the start.
-    constexpr int kAtOnce = P::kThreads > 384 ? lesser(kColumns, 128) : kColumns;
+    constexpr int kAtOnce = P::kThreads * P::kResident > 384 ? lesser(kColumns, 128) : kColumns;
 #pragma unroll
     for (int col = 0; col < kColumns; col += kAtOnce) {
       reinterpret_cast<WarpgroupSums<Weight, kAtOnce>*>(sums.at + col / 2)
@@ -203,11 +200,11 @@ class InTurns {
       return tile.finish();
     }
     if (!has_scores_) {
-      if constexpr (P::kHoldsQueries) self_.hold_queries();
+      if constexpr (P::kHoldsOwn) self_.hold_queries();
       self_.issue_scores(scores_, keys_ = self_.take());
       if constexpr (P::kOverlaps) await_batches<0>(), scores_.fence();
     }
-    if constexpr (P::kHoldsQueries) self_.release_queries();
+    if constexpr (P::kHoldsOwn) self_.release_queries();
     const Block first = *blocks;
     const auto first_pairs = steps.take(tile.rows);
     tile.template weigh<0>(scores_, keys_, first, first_pairs, !blocks.more(), [] {});
@@ -271,12 +268,21 @@ class InTurns {
 template <class T, class P>
 class Drifting {
   static constexpr int kStep = P::kStep;
-  static_assert(P::kForm != Form::kPairs);
 
  public:
   __device__ explicit Drifting(Consumer<T, P>& self) : self_(self) {}
 
   __device__ __forceinline__ void run(const Work& w) {
+    if constexpr (P::kForm == Form::kPairs) {
+      take_all(w);
+    } else {
+      take_seen(w);
+    }
+    self_.own_at.advance();
+  }
+
+ private:
+  __device__ __forceinline__ void take_seen(const Work& w) {
     self_.group = self_.group + 1 == P::kGroups ? 0 : self_.group + 1;
     ForwardTile<T, P> tile{self_, w};
     auto position = [&](int row) { return tile.tiling().position(w.row + row); };
@@ -288,23 +294,37 @@ class Drifting {
     if (blocks->first < seen.end) {
 #pragma unroll 1
       for (; blocks->first < seen.end; blocks.next()) {
-        step(tile, *blocks, blocks.ahead(1).first >= seen.end);
+        step(tile, *blocks, NoPairs{}, blocks.ahead(1).first >= seen.end);
       }
     } else {
       self_.release_queries();
     }
     tile.finish();
     for (; blocks.more(); blocks.next()) self_.skip();
-    self_.own_at.advance();
   }
 
- private:
-  __device__ __forceinline__ void step(ForwardTile<T, P>& tile, const Block& block, bool is_last) {
+  // A mask and a bias are read a step ahead, so none is passed over.
+  __device__ __forceinline__ void take_all(const Work& w) {
+    ForwardTile<T, P> tile{self_, w};
+    Steps<T, P> steps(self_.launch, self_.shared, w, self_.warp);
+    if (!steps.blocks.more()) self_.release_queries();
+#pragma unroll 1
+    while (steps.blocks.more()) {
+      const Block block = *steps.blocks;
+      const auto pairs = steps.take(tile.rows);
+      step(tile, block, pairs, !steps.blocks.more());
+    }
+    tile.finish();
+  }
+
+  template <class Pairs>
+  __device__ __forceinline__ void step(ForwardTile<T, P>& tile, const Block& block,
+                                       const Pairs& pairs, bool is_last) {
     WarpgroupSums<T, kStep> scores;
     const auto keys = self_.take();
     self_.issue_scores(scores, keys);
     const auto values = self_.take();
-    tile.template weigh<0>(scores, keys, block, NoPairs{}, is_last, [] {});
+    tile.template weigh<0>(scores, keys, block, pairs, is_last, [] {});
     tile.rows.correct(tile.sums.at);
     tile.issue_sums(values);
     tile.await_sums(values);
@@ -319,57 +339,70 @@ __global__ void __launch_bounds__(P::kThreads, P::kResident)
                    const __grid_constant__ AttentionMaps maps) {
   run<T, P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
     Consumer<T, P> self{launch, maps, shared, warp, warp / 4};
-    std::conditional_t<P::kHead == 64 && P::kStep == 64, Drifting<T, P>, InTurns<T, P>> order(self);
+    std::conditional_t<P::kGroups != 2 || P::kResident == 2, Drifting<T, P>, InTurns<T, P>> order(
+        self);
     for (;;) {
       const Work w = shared.take_work(self.own_at);
       if (w.rows == 0) break;
       order.run(w);
     }
-    if constexpr (P::kStagesOutput) await_stores();
+    if constexpr (P::kStagesOutput) await_stage();
   });
 }
 
 template <class T, class Shape>
-void forward(const AttentionProblem& p, const Context& context) {
+Served forward(const AttentionProblem& p, const Context& context) {
   using P = Pipeline<Shape>;
   const bool folds = P::kForm == Form::kCache && reads_a_cache(p);
   const Splits splits(
       p, {P::kRows, folds ? p.group() : 1, P::kStep, P::kResident * context.multiprocessors, 128},
       folds ? p.splits : 1, context);
   start<P>(forward_kernel<T, P>, AttentionLaunch(p, splits), splits.works, context);
-  splits.merge(p, context);
+  return splits.merge(p, context);
 }
 
 }  // namespace sm90
 
+// The shapes that a batch's size chooses between have the same step, and so give the same bits.
 template <Form kForm, class T, int kHead>
-void attention_sm90(const AttentionProblem& p, const Context& context) {
+Served attention_sm90(const AttentionProblem& p, const Context& context) {
   using namespace sm90;
+  using Sizes = Widths<kHead>;
+  const int small_tiles = Tiling(p, Owns::kQueries, 64, 1).count();
   if constexpr (kForm == Form::kCache && kHead <= 128) {
     if (!reads_a_cache(p)) return attention_sm90<Form::kPaged, T, kHead>(p, context);
   }
-  if constexpr (kHead == 128 && kForm == Form::kPlain) {
-    if (p.widest() <= 80) return forward<T, ForwardShape<Widths<80>, kForm, 2, 128>>(p, context);
-    if (p.widest() <= 96) return forward<T, ForwardShape<Widths<96>, kForm, 2, 128>>(p, context);
-  }
-  if constexpr (kHead > 64 || kForm == Form::kPairs) {
-    with_widths<kHead, kForm>(p, [&](auto sizes) {
-      using Sizes = decltype(sizes);
-      forward<T, ForwardShape<Sizes, kForm, 2, Sizes::kValue <= 128 ? 128 : 64 / Sizes::kSlices>>(
-          p, context);
-    });
-  } else {
-    if constexpr (kForm != Form::kCache) {
+  if constexpr (kHead == 64) {
+    if constexpr (kForm == Form::kPlain || kForm == Form::kPaged) {
       // Where tiles of 256 rows are mostly full, and enough to go round.
       if (mean_queries(p) > 384 && p.lse_count() >= 256 * context.multiprocessors)
-        return forward<T, ForwardShape<Widths<kHead>, kForm, 4, 64>>(p, context);
+        return forward<T, ForwardShape<Sizes, kForm, 4, 64>>(p, context);
     }
-    forward<T, ForwardShape<Widths<kHead>, kForm, 2, 64, 2>>(p, context);
+    return forward<T, ForwardShape<Sizes, kForm, 2, 64, 2>>(p, context);
+  } else {
+    if constexpr (kHead == 128 && kForm == Form::kCache) {
+      if (!p.q_starts && p.q_rows * p.group() <= 64)
+        return forward<T, ForwardShape<Sizes, kForm, 1, 64, 2>>(p, context);
+    } else if constexpr (kHead == 128 && kForm == Form::kPlain) {
+      auto narrow = [&](auto sizes) {
+        return mean_queries(p) > 64 && small_tiles > 2 * context.multiprocessors
+                   ? forward<T, ForwardShape<decltype(sizes), kForm, 4, 64>>(p, context)
+                   : forward<T, ForwardShape<decltype(sizes), kForm, 1, 64, 2>>(p, context);
+      };
+      if (p.widest() <= 96) return p.widest() <= 80 ? narrow(Widths<80>{}) : narrow(Widths<96>{});
+      if (small_tiles <= context.multiprocessors)
+        return forward<T, ForwardShape<Sizes, kForm, 1, 128>>(p, context);
+    }
+    return with_widths<kHead, kForm>(p, [&](auto sizes) {
+      using Own = decltype(sizes);
+      return forward<T, ForwardShape<Own, kForm, 2, Own::kValue <= 128 ? 128 : 64 / Own::kSlices>>(
+          p, context);
+    });
   }
 }
 
 template <class T, int kHead>
-void attention_bytes_sm90(const AttentionProblem& p, const Context& context) {
+Served attention_bytes_sm90(const AttentionProblem& p, const Context& context) {
   using namespace sm90;
   constexpr int kStep = kHead <= 128 ? 128 : 64;
   if constexpr (kHead == 128 && std::is_same_v<T, bf16>) {
@@ -377,8 +410,8 @@ void attention_bytes_sm90(const AttentionProblem& p, const Context& context) {
       return forward<T, ForwardShape<Widths<kHead>, Form::kCache, 2, kStep, 1, Operands::kFp8>>(
           p, context);
   }
-  forward<T, ForwardShape<Widths<kHead>, Form::kCache, 2, kStep, 1, Operands::kWidened>>(p,
-                                                                                         context);
+  return forward<T, ForwardShape<Widths<kHead>, Form::kCache, 2, kStep, 1, Operands::kWidened>>(
+      p, context);
 }
 
 }  // namespace torchkeel::cuda

@@ -19,6 +19,9 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
     for (int i = 0; i < P::kSlots && P::kWidens; ++i) shared.arrived[i].init(1);
     cutlass::arch::fence_barrier_init();
   }
+  // Each would otherwise be read from memory only once its first copy is known.
+  if (threadIdx.x / 4 == 8 && (threadIdx.x % 4 != 1 || P::kOwnTensors == 2 || P::kStagesOutput))
+    cute::prefetch_tma_descriptor((threadIdx.x & 2 ? maps.streamed : maps.own) + threadIdx.x % 2);
   // Chunks that lie wholly past a head size are never loaded, and must read as zeros.
   if (launch.p.head_size <= P::kHead - 64) {
     auto* all = reinterpret_cast<uint4*>(shared.memory);
@@ -27,8 +30,10 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   }
   __syncthreads();
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  // Two warpgroups have all the registers that they can address.
+  constexpr bool kSharesOut = P::kThreads * P::kResident > 256;
   if (warp >= P::kConsumerWarps) {
-    cutlass::arch::warpgroup_reg_dealloc<P::kLoaderRegisters>();
+    if constexpr (kSharesOut) cutlass::arch::warpgroup_reg_dealloc<P::kLoaderRegisters>();
     const int job = warp - P::kConsumerWarps;
     if constexpr (P::kWidens) {
       if (job >= 4) return widen_slots<T>(shared, launch.p.bytes);
@@ -36,7 +41,7 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
     Loaders<P> loaders{shared, launch, maps};
     job < 2 ? loaders.stream(job) : job == 2 ? loaders.load_own() : loaders.schedule();
   } else {
-    cutlass::arch::warpgroup_reg_alloc<P::kConsumerRegisters>();
+    if constexpr (kSharesOut) cutlass::arch::warpgroup_reg_alloc<P::kConsumerRegisters>();
     consume(shared, warp);
   }
 }
@@ -81,7 +86,7 @@ void start(void (*kernel)(AttentionLaunch, AttentionMaps), AttentionLaunch launc
   if (P::kStagesOutput) maps.own[1] = rows_map(p, p.out, p.value_size, false, 16);
   if (launch.plan) {
     maps.counter = reinterpret_cast<unsigned*>(&launch.plan[p.parts()].splits);
-  } else if (works > blocks) {
+  } else if (P::kIsOrdered || works > blocks) {
     maps.counter = context.zeroed<unsigned>();
   }
   launch_blocks(kernel, blocks, P::kThreads, sizeof(P), context, launch, maps);

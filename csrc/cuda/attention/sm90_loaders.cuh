@@ -51,13 +51,17 @@ struct Loaders {
     RingPosition<1> at;
     PartFinder parts;
     if (is_planned) gpu::await_predecessor();
+    if (kCached) gpu::admit_successor();
     const unsigned count = is_planned ? launch.planned_works() : launch.tiling.count();
+    // Where tiles wait for those with lower numbers, none is set aside for a block that may find no
+    // room until others end.
     auto draw = [&](unsigned last) {
       if (maps.counter == nullptr) return gridDim.x + last;
-      return gridDim.x + __shfl_sync(~0u, leads ? atomicAdd(maps.counter, 1) : 0, 0);
+      return (P::kIsOrdered ? 0 : gridDim.x) +
+             __shfl_sync(~0u, leads ? atomicAdd(maps.counter, 1) : 0, 0);
     };
     auto find_part = [&](int tile) { return parts.find(launch, tile); };
-    for (unsigned index = blockIdx.x;; index = draw(index)) {
+    for (unsigned index = P::kIsOrdered ? draw(0) : blockIdx.x;; index = draw(index)) {
       Work w = index >= count ? Work{}
                : is_planned   ? launch.planned_work(index)
                               : launch.tiling.work(launch.p, index, find_part);

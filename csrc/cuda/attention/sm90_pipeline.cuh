@@ -4,6 +4,7 @@
 // slots of one ring in turn. sm90_loaders.cuh fills all this.
 #pragma once
 
+#include "cuda/attention/sm80_tile.cuh"
 #include "cuda/attention/staged_bias.cuh"
 #include "cuda/attention/visits.cuh"
 #include "cuda/hopper.cuh"
@@ -22,14 +23,14 @@ struct Widths {
 
 // Calls `f` with the Widths that serve a call of the instance kHead.
 template <int kHead, Form kForm, class F>
-void with_widths(const AttentionProblem& p, F f) {
+auto with_widths(const AttentionProblem& p, F f) {
   if constexpr (kHead > 256) {
-    f(Widths<kSm90Wide[0], kSm90Wide[1]>{});
+    return f(Widths<kSm90Wide[0], kSm90Wide[1]>{});
   } else {
     if constexpr (kHead == 256 && kForm != Form::kPairs) {
       if (is_sm90_unequal(p)) return f(Widths<kSm90Unequal[0], kSm90Unequal[1]>{});
     }
-    f(Widths<kHead>{});
+    return f(Widths<kHead>{});
   }
 }
 
@@ -39,10 +40,10 @@ constexpr int kBiasBytes =
     kForm == Form::kPairs ? 8 * BiasStage<fp16, kOwns, kStep / 2>::kBytes : 0;
 
 // A warp's way through a tile's blocks. `take` gives the current one's Pairs, and moves on.
-template <class T, class P>
+template <class T, class P, bool kWeighs = true>
 class Steps {
   using Stage = BiasStage<T, P::kOwns, P::kStep / 2>;
-  static constexpr bool kHasPairs = P::kForm == Form::kPairs;
+  static constexpr bool kHasPairs = kWeighs && P::kForm == Form::kPairs;
 
  public:
   using Pairs =
@@ -96,11 +97,11 @@ struct Pipeline : Shape {
   static_assert(kSlots >= 4 && kValue <= kHead);
   static constexpr int kTileBytes = kOwnStages * kOwnBytes + kSlots * kPairBytes / 2;
   static constexpr int kLoaderRegisters = Shape::kIsTight ? 24 : kGroups * kResident == 2 ? 40 : 32;
-  static constexpr int kConsumerRegisters = Shape::kIsTight  ? 240
-                                            : kWidens        ? 216
-                                            : kResident == 2 ? 104
-                                            : kGroups == 4   ? 112
-                                                             : 232;
+  static constexpr int kConsumerRegisters = Shape::kIsTight           ? 240
+                                            : kWidens || kGroups == 1 ? 216
+                                            : kResident == 2          ? 104
+                                            : kGroups == 4            ? 112
+                                                                      : 232;
   // As far as this kernel needs it.
   static constexpr int kWorkBytes = kOwnsKeys               ? offsetof(Work, splits)
                                     : kForm == Form::kCache ? offsetof(Work, heads)
@@ -113,7 +114,7 @@ struct Pipeline : Shape {
   // They travel with the queries.
   ColumnStatistics statistics[kOwnsKeys ? kSlots : 1][kOwnsKeys ? kStep / 16 : 1];
   Ring<kSlots, kOwnsKeys> ring;
-  Ring<kOwnStages, Shape::kHoldsQueries || kForm == Form::kCache> own_ring;
+  Ring<kOwnStages, Shape::kHoldsOwn || kForm == Form::kCache> own_ring;
   Ring<1> queue;
   Barrier arrived[kWidens ? kSlots : 1];  // slots whose bytes are yet to be widened
   // For the loaders, and for the consumers, with the owned rows. `rows` is 0 once work has run out.
@@ -133,6 +134,17 @@ struct Pipeline : Shape {
 
   __device__ auto own_rows(OwnPosition at, int tensor, int group) {
     return SharedOperand<true, kRows>(own_tensor(at, tensor) + 64 * group * kChunkBytesPerRow);
+  }
+
+  // Reads 16 of the owned rows, as the A operand.
+  template <int kCount>
+  __device__ __forceinline__ void hold(uint32_t (&to)[kCount], OwnPosition at, int tensor,
+                                       int row) {
+    const sm80::SharedTile<fp16, kRows, kHead> tile{shared_address(own_tensor(at, tensor))};
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4)
+      tile.load_left(reinterpret_cast<uint32_t (&)[4]>(to[i]), row, i / 2);
+    fence(to);
   }
 
   // A slot as the right side of the product that gives scores, and of one that scores feed.

@@ -1,5 +1,5 @@
 // The gradient of q in the one pass of backward on sm_90a. Each tile of keys adds its share to sums
-// in float32, in whatever order they come, and a second kernel rounds those.
+// in float32, in whatever order they come or in a SumOrder, and a second kernel rounds those.
 //
 // The sums are laid out [chunks of 64 columns][as the log-sum-exp is][64], so a warp's 16 rows are
 // adjacent. In a row, each thread's share of 16 columns lies together. Odd rows swap neighbouring
@@ -50,6 +50,46 @@ __device__ __forceinline__ void add_query_sums(const AttentionLaunch& launch, in
   }
 }
 
+// Makes tiles add their shares in the order of their keys. Beside the sums, the first of a warp's
+// 16 rows has a count of the tiles that have done so. No fence is needed, since both lie in L2, and
+// a count rises only once the copy engine has finished.
+class SumOrder {
+ public:
+  // Before a tile's share of `count` rows from `index` on, as for add_query_sums.
+  __device__ __forceinline__ static void await(const AttentionLaunch& launch, int chunk,
+                                               uint32_t index, int count, int tile) {
+    asm volatile(
+        "{.reg .pred p; .reg .b32 n; mov.b32 n, %1; again: setp.gt.s32 p, %2, 0;"
+        "@p ld.relaxed.gpu.global.b32 n, [%0]; setp.ne.s32 p, n, %1;"
+        "vote.sync.any.pred p, p, 0xffffffff; @p bra.uni again;}" ::"l"(counts(launch, chunk) +
+                                                                        index),
+        "r"(tile), "r"(count)
+        : "memory");
+  }
+
+  // Lets the next tile follow the share that was last added, and notes the one that comes now.
+  __device__ __forceinline__ void pass(const AttentionLaunch& launch, int chunk, uint32_t index,
+                                       int count) {
+    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %1, 0; @p red.relaxed.gpu.global.add.u32 [%0], 1;}" ::"l"(
+            counts(launch, chunk) + last_),
+        "r"(int(last_ != kNone && threadIdx.x % 32 == 0))
+        : "memory");
+    last_ = count > 0 ? index : kNone;
+  }
+
+ private:
+  static constexpr uint32_t kNone = ~0u;
+
+  __device__ __forceinline__ static float* counts(const AttentionLaunch& launch, int chunk) {
+    return launch.query_sums + (round_up(launch.p.head_size, 64) + chunk) * launch.p.lse_count();
+  }
+
+  uint32_t last_ = kNone;
+};
+
 constexpr int kRoundThreads = 256, kRoundRows = 64;
 
 // A block takes one chunk of kRoundRows queries of one head.
@@ -81,8 +121,9 @@ __global__ void __launch_bounds__(kRoundThreads)
   }
 }
 
-inline float* zeroed_query_sums(const AttentionProblem& p, const Context& context) {
-  return context.zeroed<float>(p.lse_count() * round_up(p.head_size, 64));
+inline float* zeroed_query_sums(const AttentionProblem& p, bool is_ordered,
+                                const Context& context) {
+  return context.zeroed<float>(p.lse_count() * ceil_div(p.head_size, 64) * (64 + is_ordered));
 }
 
 template <class T>

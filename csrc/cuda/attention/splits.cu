@@ -1,6 +1,7 @@
 #include "cuda/attention/splits.h"
 
 #include "common/attention/families.h"
+#include "gpu/attention/guard.cuh"
 #include "gpu/attention/rows.h"
 #include "gpu/attention/scores.cuh"
 #include "gpu/early_launch.cuh"
@@ -11,7 +12,7 @@ namespace {
 // A plan has a thread for each part. It adds at most kMostWaves of Works, and twice as many are
 // splits.
 constexpr int kMostParts = 1024, kMostWaves = 4;
-constexpr int kMergeWarps = 8;
+constexpr int kMergeWarps = gpu::faults::kThreads / 32, kMergeCols = 128;
 
 struct Demand {
   int tiles, keys;
@@ -50,14 +51,21 @@ __device__ float estimate(const Demand* demands, int parts, int most_keys, int w
   return fminf(ceilf(works / workers) * longest, fmaxf(total / workers, longest) + longest / 2);
 }
 
-// Each warp tries one number of splits for the longest sequence, and the plan takes the best.
+// In the first block, each warp tries one number of splits for the longest sequence, and the plan
+// takes the best. Each other block fills one of the `faults`.
 __global__ void __launch_bounds__(kMostParts)
-    plan_kernel(const AttentionProblem p, const Tiling tiling, const Workers workers, Share* plan) {
+    plan_kernel(const AttentionProblem p, const Tiling tiling, const Workers workers, Share* plan,
+                Faults faults) {
   __shared__ Demand demands[kMostParts];
   __shared__ float times[32];
   __shared__ int longest[32];
   __shared__ int3 totals[32];
   gpu::admit_successor();
+  if (blockIdx.x > 0) {
+    const bool is_bad = gpu::faults::finds(p, blockIdx.x - 1, kMostParts);
+    if (threadIdx.x == 0) faults.found[blockIdx.x - 1] = is_bad;
+    return;
+  }
   const int part = threadIdx.x, lane = part % 32, warp = part / 32, parts = p.parts();
   Demand own{};
   int rows = 0;
@@ -100,55 +108,63 @@ __global__ void __launch_bounds__(kMostParts)
   plan[part] = {sum.x - mine.x, sum.y - mine.y, sum.z - mine.z, part < parts ? splits : 0};
 }
 
-// A warp merges a row. Unlike gpu::merge_splits, it learns which rows there are only on the device.
-__global__ void __launch_bounds__(32 * kMergeWarps)
+// A warp merges kMergeCols of a row. Unlike gpu::merge_splits, it learns which rows there are only
+// on the device. Early splits have left L2 by now, so it asks for kAtOnce at a time.
+template <int kAtOnce>
+__global__ void __launch_bounds__(32 * kMergeWarps, 32 / kAtOnce)
     merge_kernel(const AttentionProblem p, const Share* plan, const Partials<float> partials,
-                 float factor) {
-  __shared__ float all_weights[kMergeWarps][kMostSplits];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  float* const weights = all_weights[warp];
+                 float factor, const Faults faults) {
+  using Four = gpu::Pack<float, 4>;
+  const int lane = threadIdx.x % 32, col = blockIdx.y * kMergeCols + 4 * lane;
   // The plan was finished before the kernel that this follows let it start.
   const int count = plan[p.parts()].first_row;
-  for (int row = blockIdx.x * kMergeWarps + warp; row < count; row += gridDim.x * kMergeWarps) {
+  for (int row = blockIdx.x * kMergeWarps + threadIdx.x / 32; row < count;
+       row += gridDim.x * kMergeWarps) {
     const int part = find_share(plan, p.parts(), &Share::first_row, row);
+    if (faults.has(part) || (p.q_starts && faults.has(0))) continue;
     const Share share = plan[part];
     const Sequence s = p.sequence(part);
     const int within = row - share.first_row, stride = s.q.length * p.heads;
-    const int first = share.first_partial + within;
+    const int head = within / s.q.length, position = within % s.q.length;
+    char* const to = row_at(p.out, s.q, position, head) + col * size_of(p.dtype);
+    const int64_t index = p.lse_index(s, position, head);
 
     gpu::await_predecessor();
     gpu::OnlineSoftmax<float, gpu::ExactMath<float>> softmax;
-    RowSoftmax<float> own[kMostSplits / 32];
+    Four sums{};
+#pragma unroll 1
+    for (int done = 0; done < share.splits; done += kAtOnce) {
+      const int first = share.first_partial + within + done * stride,
+                left = lesser(share.splits - done, kAtOnce);
+      const RowSoftmax<float> own = partials.softmax[first + lesser(lane, left - 1) * stride];
+      const float* from = partials.out + int64_t{first} * p.value_size + col;
+      Four pieces[kAtOnce] = {};
 #pragma unroll
-    for (int i = 0; i < kMostSplits / 32; ++i) {
-      own[i] = partials.softmax[first + lesser(32 * i + lane, share.splits - 1) * stride];
-      softmax.peak = fmaxf(softmax.peak, own[i].peak);
-    }
-    softmax.peak = warp_most(softmax.peak);
-#pragma unroll
-    for (int i = 0; i < kMostSplits / 32; ++i) {
-      if (32 * i + lane < share.splits)
-        softmax.sum += weights[32 * i + lane] = softmax.weight(own[i], factor);
-    }
-    softmax.sum = warp_sum(softmax.sum);
-    __syncwarp();
-
-    const int head = within / s.q.length, position = within % s.q.length;
-    for (int col = 4 * lane; col < p.value_size; col += 128) {
-      float sums[4] = {};
-#pragma unroll 8
-      for (int i = 0; i < share.splits; ++i) {
-        const auto piece = *reinterpret_cast<const gpu::Pack<float, 4>*>(
-            partials.out + int64_t{first + i * stride} * p.value_size + col);
-        for (int j = 0; j < 4; ++j) sums[j] += weights[i] * piece.at[j];
+      for (int i = 0; i < kAtOnce; ++i, from += int64_t{stride} * p.value_size) {
+        if (i < left && col < p.value_size) pieces[i] = *reinterpret_cast<const Four*>(from);
       }
-      for (int j = 0; j < 4; ++j) {
-        gpu::store_as(p.dtype, row_at(p.out, s.q, position, head), col + j,
-                      sums[j] * softmax.normaliser());
+      const float correction = softmax.raise(warp_most(own.peak), factor);
+      const float weight = lane < left ? softmax.weight(own, factor) : 0;
+      softmax.sum += warp_sum(weight);
+      for (float& sum : sums.at) sum *= correction;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const float its = __shfl_sync(~0u, weight, i);
+        for (int j = 0; j < 4; ++j) sums.at[j] += its * pieces[i].at[j];
       }
     }
-    if (lane == 0) write_softmax(p, factor, p.lse_index(s, position, head), softmax.result());
-    __syncwarp();
+    for (float& sum : sums.at) sum *= softmax.normaliser();
+    if (col == 0) write_softmax(p, factor, index, softmax.result());
+    if (col >= p.value_size) continue;
+    auto write = [&](auto type) TK_INLINE_LAMBDA {
+      gpu::Pack<decltype(type), 4> narrow;
+      for (int j = 0; j < 4; ++j) narrow.at[j] = gpu::narrow<decltype(type)>(sums.at[j]);
+      *reinterpret_cast<decltype(narrow)*>(to) = narrow;
+    };
+    p.dtype == DType::kFp32 ? write(0.0f) : p.dtype == DType::kFp16 ? write(fp16{}) : write(bf16{});
+  }
+  for (int part = blockIdx.x; blockIdx.y == 0 && part < faults.count; part += gridDim.x) {
+    if (faults.has(part)) gpu::await_predecessor(), gpu::faults::spoil_outputs(p, part);
   }
   gpu::await_predecessor();
 }
@@ -184,20 +200,28 @@ Splits::Splits(const AttentionProblem& p, const Workers& workers, int wanted,
   const int64_t tile_rows = lesser(workers.rows, int64_t{p.q_rows} * workers.fold);
   const int64_t rows = 2 * kMostWaves * workers.count * tile_rows;
   float* const memory =
-      context.allocator.get<float>(rows * (p.value_size + 2) + 4 * (p.parts() + 1));
+      context.allocator.get<float>(rows * (p.value_size + 2) + 5 * (p.parts() + 1));
   partials = {memory, reinterpret_cast<RowSoftmax<float>*>(memory + rows * p.value_size)};
   plan = reinterpret_cast<Share*>(partials.softmax + rows);
-  gpu::launch_kernel(plan_kernel, 1, kMostParts, 0, context, p, tiling, workers, plan);
+  faults_ = {reinterpret_cast<int*>(plan + p.parts() + 1),
+             may_have_bad_lengths(p) ? 0 : gpu::faults::blocks_for(p)};
+  gpu::launch_kernel(plan_kernel, 1 + faults_.count, kMostParts, 0, context, p, tiling, workers,
+                     plan, faults_);
 }
 
-void Splits::merge(const AttentionProblem& p, const Context& context) const {
+gpu::Served Splits::merge(const AttentionProblem& p, const Context& context) const {
   if constexpr (keel::receipt::has_family(family_name(Family::kDecode))) {
     if (count_ > 1) gpu::merge_splits(p, partials, count_, context);
   }
-  if (count_ > 0) return;
+  if (count_ > 0) return gpu::Served::kYes;
   const int blocks = lesser(ceil_div(p.lse_count(), kMergeWarps), 4 * context.multiprocessors);
-  gpu::launch_early(merge_kernel, blocks, 32 * kMergeWarps, 0, context, p,
-                    static_cast<const Share*>(plan), partials, Scoring<float>(p.scores).factor);
+  const dim3 grid(blocks, ceil_div(p.value_size, kMergeCols));
+  // The first has so many registers that only two of its blocks run at once.
+  const auto kernel =
+      int(grid.x * grid.y) <= 2 * context.multiprocessors ? merge_kernel<16> : merge_kernel<8>;
+  gpu::launch_early(kernel, grid, 32 * kMergeWarps, 0, context, p, static_cast<const Share*>(plan),
+                    partials, Scoring<float>(p.scores).factor, faults_);
+  return faults_.count > 0 ? gpu::Served::kAndGuarded : gpu::Served::kYes;
 }
 
 }  // namespace torchkeel::cuda

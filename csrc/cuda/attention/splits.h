@@ -2,11 +2,13 @@
 // splits the keys among several workers, and a second kernel merges the results.
 //
 // Lengths that the host knows give every sequence the same number of splits. Where they are on the
-// device, a small kernel first makes a plan there, in which long sequences have more.
+// device, a small kernel first makes a plan there, in which long sequences have more. It and the
+// merge then also do the work of gpu/attention/guard.cuh, which spares a fourth kernel.
 #pragma once
 
 #include "common/attention/tiling.h"
 #include "cuda/context.h"
+#include "gpu/attention/served.h"
 
 namespace torchkeel::cuda {
 
@@ -15,6 +17,14 @@ namespace torchkeel::cuda {
 struct Share {
   int first_work, first_row, first_partial;
   int splits;  // in the last line it is 0, and free for a kernel to count in
+};
+
+// What the guard's blocks have found, by part.
+struct Faults {
+  int* found;
+  int count;
+
+  TK_INLINE bool has(int part) const { return part < count && found[part] != 0; }
 };
 
 // How a kernel takes work.
@@ -30,10 +40,11 @@ class Splits {
   Splits(const AttentionProblem&, const Workers&, int wanted, const Context&);
 
   // To follow the kernel.
-  void merge(const AttentionProblem&, const Context&) const;
+  gpu::Served merge(const AttentionProblem&, const Context&) const;
 
  private:
   int count_;  // 0 with a plan
+  Faults faults_{};
 
  public:
   Tiling tiling;

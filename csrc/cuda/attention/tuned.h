@@ -3,8 +3,11 @@
 
 #include "common/attention/problem.h"
 #include "cuda/context.h"
+#include "gpu/attention/served.h"
 
 namespace torchkeel::cuda {
+
+using gpu::Served;
 
 // Each of these is compiled apart, so that a call pays for no registers that it doesn't need.
 enum class Form {
@@ -35,16 +38,16 @@ inline constexpr Features kSm80Features = kTunedFeatures | feature::kOwnValueSiz
 
 // In 16 bits, the form kPairs also has kBytes.
 template <Form, class T, int kHead>
-void attention_sm80(const AttentionProblem&, const Context&);
+Served attention_sm80(const AttentionProblem&, const Context&);
 // `Stored` is the type of the keys and values.
 template <class Stored, int kHead>
-void attention_decode_sm80(const AttentionProblem&, const Context&);
+Served attention_decode_sm80(const AttentionProblem&, const Context&);
 template <Form, class T, int kHead>
 void attention_backward_sm80(const AttentionProblem&, const AttentionGradients&, const Context&);
 
 // The form kPlain in fp16, within the instructions and the shared memory of sm_75.
 template <int kHead>
-void attention_sm75(const AttentionProblem&, const Context&);
+Served attention_sm75(const AttentionProblem&, const Context&);
 template <int kHead>
 void attention_backward_sm75(const AttentionProblem&, const AttentionGradients&, const Context&);
 
@@ -55,7 +58,7 @@ inline bool suits_sm75(const AttentionProblem& p) {
 
 // These take any head size, and every form.
 template <class T>
-void attention_wide_sm80(const AttentionProblem&, const Context&);
+Served attention_wide_sm80(const AttentionProblem&, const Context&);
 template <class T>
 void attention_wide_backward_sm80(const AttentionProblem&, const AttentionGradients&,
                                   const Context&);
@@ -85,9 +88,9 @@ inline bool suits_sm90(const AttentionProblem& p, Features needed) {
 }
 
 template <Form, class T, int kHead>
-void attention_sm90(const AttentionProblem&, const Context&);
+Served attention_sm90(const AttentionProblem&, const Context&);
 template <class T, int kHead>
-void attention_bytes_sm90(const AttentionProblem&, const Context&);
+Served attention_bytes_sm90(const AttentionProblem&, const Context&);
 template <Form, class T, int kHead>
 void attention_backward_sm90(const AttentionProblem&, const AttentionGradients&, const Context&);
 // For a bias that varies with both query and key, and heads of up to 128.

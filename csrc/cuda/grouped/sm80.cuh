@@ -47,8 +47,8 @@ __global__ void __launch_bounds__(kCols, 256 / kCols)
   auto read = [&](int half, uint32_t a, uint32_t b) TK_INLINE_LAMBDA {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      read_square<typename P::A, true>(left[half][i], a, row + 16 * i, 16 * half);
-      read_square<typename P::B, false>(right[half][i], b, col + 16 * i, 16 * half);
+      read_square<typename P::A, true>(left[half][i], P::A::at(a, row, 0), 16 * i, 16 * half);
+      read_square<typename P::B, false>(right[half][i], P::B::at(b, col, 0), 16 * i, 16 * half);
     }
   };
   auto multiply = [&](int half) TK_INLINE_LAMBDA {
@@ -60,16 +60,9 @@ __global__ void __launch_bounds__(kCols, 256 / kCols)
     }
   };
   P::run(
-      g, sums,
-      [&](uint32_t a, uint32_t b) TK_INLINE_LAMBDA {
-        if (has_work) read(0, a, b);
-      },
-      [&](uint32_t a, uint32_t b) TK_INLINE_LAMBDA {
-        if (has_work) read(1, a, b), multiply(0);
-      },
-      [&]() TK_INLINE_LAMBDA {
-        if (has_work) multiply(1);
-      });
+      g, sums, has_work, [&](uint32_t a, uint32_t b) TK_INLINE_LAMBDA { read(0, a, b); },
+      [&](uint32_t a, uint32_t b) TK_INLINE_LAMBDA { read(1, a, b), multiply(0); },
+      [&]() TK_INLINE_LAMBDA { multiply(1); });
 
 #pragma unroll
   for (int e = 0; e < 64; ++e) {
@@ -94,7 +87,6 @@ __global__ void __launch_bounds__(128, 5)
 
   gpu::Pack<double, 2> sums[2][kCols / 8] = {};
   auto multiply = [&](uint32_t a, uint32_t b) {
-    if (!has_work) return;
 #pragma unroll
     for (int term = 0; term < 16; term += 4) {
       const double left[] = {read_double(P::A::at(a, row + line, term + quarter)),
@@ -111,7 +103,7 @@ __global__ void __launch_bounds__(128, 5)
       }
     }
   };
-  P::run(g, sums, [](uint32_t, uint32_t) {}, multiply, [] {});
+  P::run(g, sums, has_work, [](uint32_t, uint32_t) {}, multiply, [] {});
 
 #pragma unroll
   for (int e = 0; e < kCols / 4; ++e) {

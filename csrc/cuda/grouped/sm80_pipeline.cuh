@@ -30,33 +30,37 @@ class Operand {
         is_aligned_(reinterpret_cast<uintptr_t>(data) % 16 == 0 && stride % kPiece == 0),
         next_(static_cast<const T*>(data) + slow() * stride + fast()) {}
 
-  // Starts to copy the next slice, of which `depth` terms exist.
+  __device__ bool has_whole_pieces() const {
+    return is_aligned_ && (kAlong || lines_ % kPiece == 0);
+  }
+
+  // Starts to copy the next slice, of which `depth` terms exist; with kSteady all, in whole pieces.
+  template <bool kSteady>
   __device__ __forceinline__ void fetch(uint32_t slice, int depth) {
     auto to = [&](int row) TK_INLINE_LAMBDA { return slice + offset(row, 0, slow(), fast()); };
     const T* from = next_;
     next_ += kAlong ? kDepth : kDepth * stride_;
-    if (is_aligned_ && depth >= kDepth && (kAlong || lines_ % kPiece == 0)) {
-      // Lines that don't exist feed only sums that are never stored.
+    if (kSteady || (has_whole_pieces() && depth >= kDepth)) {
 #pragma unroll
       for (int row = 0; row < kHeight; row += kPassStep, from += kPassStep * stride_) {
-        if (kAlong ? slow() + row < lines_ : fast() < lines_) copy_async(to(row), from, 16);
+        copy_or_clear(to(row), from, kAlong ? slow() + row < lines_ : fast() < lines_);
       }
-      return;
-    }
+    } else {
 #pragma unroll 1
-    for (int row = 0; row < kHeight; row += kPassStep, from += kPassStep * stride_) {
-      const bool exists = slow() + row < (kAlong ? lines_ : depth);
-      const int count = clamped((kAlong ? depth : lines_) - fast(), 0, exists ? kPiece : 0);
-      if (is_aligned_) {
-        copy_async(to(row), from, count * sizeof(T));
-        continue;
-      }
-      gpu::Pack<T, kPiece> held = {};
+      for (int row = 0; row < kHeight; row += kPassStep, from += kPassStep * stride_) {
+        const bool exists = slow() + row < (kAlong ? lines_ : depth);
+        const int count = clamped((kAlong ? depth : lines_) - fast(), 0, exists ? kPiece : 0);
+        if (is_aligned_) {
+          copy_async(to(row), from, count * sizeof(T));
+          continue;
+        }
+        gpu::Pack<T, kPiece> held = {};
 #pragma unroll
-      for (int i = 0; i < kPiece; ++i) {
-        if (i < count) held.at[i] = from[i];
+        for (int i = 0; i < kPiece; ++i) {
+          if (i < count) held.at[i] = from[i];
+        }
+        store_piece(to(row), reinterpret_cast<const uint4&>(held));
       }
-      store_piece(to(row), reinterpret_cast<const uint4&>(held));
     }
   }
 
@@ -106,37 +110,55 @@ struct Pipeline {
 
   // Calls `preload` and `multiply` with the slices of A and B, for each step along the depth of
   // `g`. Then `postponed` follows the next step's `preload`, and so covers its reads of shared
-  // memory. The last two add to the thread's `sums`.
+  // memory. The last two add to the thread's `sums`. A warp that has no work calls none.
   template <class Sums, class Preload, class Multiply, class Postponed>
-  __device__ __forceinline__ static void run(const Gemm& g, Sums& sums, Preload preload,
-                                             Multiply multiply, Postponed postponed) {
+  __device__ __forceinline__ static void run(const Gemm& g, Sums& sums, bool has_work,
+                                             Preload preload, Multiply multiply,
+                                             Postponed postponed) {
     extern __shared__ __align__(16) char dynamic_shared[];
     const uint32_t shared = __shfl_sync(~0u, shared_address(dynamic_shared), 0);
     A a(g.a.data, A::kAlongDepth ? g.a.row : g.a.col, g.m);
     B b(g.b.data, B::kAlongDepth ? g.b.col : g.b.row, g.n);
-    auto fetch = [&](int stage, int left) {
-      if (left > 0) {
-        a.fetch(shared + stage * kStageBytes, left);
-        b.fetch(shared + stage * kStageBytes + A::kBytes, left);
+    // Where all warps have work, steps before the last few are steady: they have no branch.
+    const bool steadies =
+        __syncthreads_and(has_work) && a.has_whole_pieces() && b.has_whole_pieces();
+    auto fetch = [&](auto steady, int stage, int left) TK_INLINE_LAMBDA {
+      if (steady || left > 0) {
+        a.template fetch<decltype(steady)::value>(shared + stage * kStageBytes, left);
+        b.template fetch<decltype(steady)::value>(shared + stage * kStageBytes + A::kBytes, left);
       }
       commit_copies();
     };
-    auto add = [&](int terms) TK_INLINE_LAMBDA {
+    auto add = [&](int left) TK_INLINE_LAMBDA {
+      constexpr std::false_type kAny;
 #pragma unroll 1
-      for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, terms - stage * kDepth);
-      auto arrive = [&](int stage, int left) TK_INLINE_LAMBDA {
-        if (left <= 0) return;
+      for (int stage = 0; stage < kStages - 1; ++stage) fetch(kAny, stage, left - stage * kDepth);
+      int stage = 0;
+      auto arrive = [&](auto steady) TK_INLINE_LAMBDA {
+        if (!steady && left <= 0) return;
         wait_copies<kStages - 2>();
         __syncthreads();
-        preload(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
+        if (steady || has_work)
+          preload(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
       };
-      arrive(0, terms);
-      for (int left = terms, stage = 0; left > 0;) {
-        fetch(stage == 0 ? kStages - 1 : stage - 1, left - (kStages - 1) * kDepth);
-        multiply(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
-        arrive(stage = stage == kStages - 1 ? 0 : stage + 1, left -= kDepth);
-        postponed();
+      auto step = [&](auto steady) TK_INLINE_LAMBDA {
+        auto fetch_ahead = [&]() TK_INLINE_LAMBDA {
+          fetch(steady, stage == 0 ? kStages - 1 : stage - 1, left - (kStages - 1) * kDepth);
+        };
+        if (!steady) fetch_ahead();
+        if (steady || has_work)
+          multiply(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
+        if (steady) fetch_ahead();
+        stage = stage == kStages - 1 ? 0 : stage + 1, left -= kDepth;
+        arrive(steady);
+        if (steady || has_work) postponed();
+      };
+      arrive(kAny);
+      if constexpr (sizeof(T) == 2) {
+#pragma unroll 1
+        while (steadies && left >= kStages * kDepth) step(std::true_type{});
       }
+      while (left > 0) step(kAny);
     };
     using Real = Accumulator<T>;
     constexpr int kRun = sizeof(T) == 2 ? gpu::kMatrixRun : gpu::kExactRun;

@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kMergeCols* kMergeLanes)
     softmax.sum += share * sum;
     total = total * correction + share * value;
   };
-  await_predecessor();
+  admit_successor(), await_predecessor();
 #pragma unroll 8
   for (int i = y; i < splits; i += kMergeLanes) {
     add(partials.softmax[i * rows + row], 1, partials.out[(i * rows + row) * p.value_size + col]);

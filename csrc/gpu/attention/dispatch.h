@@ -4,6 +4,7 @@
 
 #include "common/attention/families.h"
 #include "gpu/attention/rows.h"
+#include "gpu/attention/served.h"
 
 namespace torchkeel::gpu {
 
@@ -12,15 +13,6 @@ void attention_portable(const AttentionProblem&, Scope, const Context&);
 template <Owns>
 void attention_backward_portable(const AttentionProblem&, const AttentionGradients&, Scope,
                                  const Context&);
-
-// What a backend's tuned kernels did with a call.
-enum class Served {
-  kNo,
-  kButForLargePeaks,  // see Scope
-  kYes,
-  kAndGuarded,  // in forward, they also saw to bad indices
-  kAndBias,     // in backward, they also found the bias's gradient
-};
 
 // Whether rows can move 16 bytes at a time, as every tuned kernel moves them. `like_out` is as for
 // `features_of`.

@@ -22,31 +22,49 @@ __device__ __forceinline__ void spoil(void* data, int64_t bytes) {
   }
 }
 
-template <Family kFamily>
-__global__ void __launch_bounds__(kThreads)
-    guard_kernel(const AttentionProblem p, const Results all) {
-  const bool takes_starts = p.q_starts && blockIdx.x == 0;
-  Sequence s = p.sequence(blockIdx.x);
+// Whether a block finds a fault in what it takes, as number `index` of `blocks_for`.
+__device__ __forceinline__ bool finds(const AttentionProblem& p, int index, int threads) {
+  const Sequence s = p.sequence(index);
   bool is_bad = false;
-  if (takes_starts) {
-    for (int i = threadIdx.x; i <= p.batch; i += kThreads) is_bad |= is_bad_start(p, i);
+  if (p.q_starts && index == 0) {
+    for (int i = threadIdx.x; i <= p.batch; i += threads) is_bad |= is_bad_start(p, i);
   } else {
-    is_bad = has_bad_bounds(p, s) || has_bad_length(p, blockIdx.x) ||
-             find_bad_page(p, s, rows_in_use(p, s), threadIdx.x, kThreads) >= 0;
+    is_bad = has_bad_bounds(p, s) || has_bad_length(p, index) ||
+             find_bad_page(p, s, rows_in_use(p, s), threadIdx.x, threads) >= 0;
   }
-  is_bad = sync_any(is_bad);
-  await_predecessor();
-  if (!is_bad) return;
-  if (takes_starts || kFamily == Family::kBackward) {
-#pragma unroll
-    for (const auto& result : all.at) spoil(result.data, result.bytes);
-    return;
-  }
-  s = p.stored(blockIdx.x);
+  return sync_any(is_bad);
+}
+
+// What such a fault touches in forward, by a block of kThreads.
+__device__ __forceinline__ void spoil_outputs(const AttentionProblem& p, int index) {
   const int64_t size = size_of(p.dtype), precise = greater(size, 4);
+  if (p.q_starts && index == 0) {
+    spoil(p.out.data, p.lse_count() * p.value_size * size);
+    return spoil(p.lse, p.lse_count() * precise);
+  }
+  const Sequence s = p.stored(index);
   spoil(row_at(p.out, s.q, 0, 0), s.q.length * size * p.heads * p.value_size);
   for (int head = 0; head < p.heads; ++head) {
     spoil(static_cast<char*>(p.lse) + p.lse_index(s, 0, head) * precise, s.q.length * precise);
+  }
+}
+
+inline int blocks_for(const AttentionProblem& p) {
+  const bool has_cache = p.pages || p.cache_ends || p.cache_begins || p.cache_items;
+  return (p.q_starts ? 1 : 0) + (has_cache || may_have_bad_lengths(p) ? p.batch : 0);
+}
+
+template <Family kFamily>
+__global__ void __launch_bounds__(kThreads)
+    guard_kernel(const AttentionProblem p, const Results all) {
+  const bool is_bad = finds(p, blockIdx.x, kThreads);
+  await_predecessor();
+  if (!is_bad) return;
+  if constexpr (kFamily == Family::kBackward) {
+#pragma unroll
+    for (const auto& result : all.at) spoil(result.data, result.bytes);
+  } else {
+    spoil_outputs(p, blockIdx.x);
   }
 }
 
@@ -54,8 +72,7 @@ __global__ void __launch_bounds__(kThreads)
 
 template <Family kFamily>
 void guard(const AttentionProblem& p, const Results& all, const Context& context) {
-  const bool has_cache = p.pages || p.cache_ends || p.cache_begins || p.cache_items;
-  const int blocks = (p.q_starts ? 1 : 0) + (has_cache || may_have_bad_lengths(p) ? p.batch : 0);
+  const int blocks = faults::blocks_for(p);
   if (blocks == 0 || all.at[0].bytes + all.at[1].bytes == 0) return;
   launch_early(TK_KERNEL(faults::guard_kernel<kFamily>), dim3(blocks), faults::kThreads, 0, context,
                p, all);

@@ -1,5 +1,7 @@
 """Calls that are long enough for a GPU to take its one pass of backward, or to split the keys."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -57,7 +59,7 @@ def test_a_nan_stays_in_its_long_sequence(real_gpu, size):
         assert [bool(part.isnan().any()) for part in tensor.chunk(3)] == [False, True, False]
 
 
-@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("size", [64, 128, 256])
 def test_dropout_over_many_keys(real_gpu, size):
     call = Masked([150], [512], 2, 1, size, options={"dropout": 0.25})
     q, k, _ = call.inputs(real_gpu, torch.float32)
@@ -94,6 +96,48 @@ def test_torchs_switch_makes_backward_deterministic(real_gpu):
     finally:
         torch.use_deterministic_algorithms(False)
     assert all(all(map(torch.equal, first, other)) for other in others)
+
+
+# Each has enough keys, and enough tiles of them, for the one pass to add its sums in order.
+ORDERED = {
+    "full": {"queries": [333] * 3, "keys": [2900] * 3},
+    "causal": {"queries": [1101] * 2, "keys": [4330] * 2, "options": CAUSAL},
+    "softcap": {"queries": [700] * 3, "keys": [2900] * 3, "options": {"softcap": 3.0}},
+    "packed": {
+        "queries": [701, 0, 5, 1130],
+        "keys": [3801, 77, 0, 5100],
+        "spare": (3, 2),
+        "options": CAUSAL,
+    },
+}
+
+
+@pytest.mark.parametrize("size", [96, 128])
+@pytest.mark.parametrize("case", ORDERED)
+def test_deterministic_gradients_over_many_keys(real_gpu, size, case):
+    call = Call(**ORDERED[case], heads=8, kv_heads=4, size=size)
+    call.ours = replace(call, options={**call.options, "deterministic": True}).ours
+    call.check(real_gpu, torch.bfloat16)
+    inputs = call.inputs(real_gpu, torch.bfloat16)
+    first, *others = (with_gradients(call.ours, inputs) for _ in range(10))
+    assert all(all(map(torch.equal, first, other)) for other in others)
+
+
+@pytest.mark.parametrize("size", [64, 72, 96, 128])
+@pytest.mark.parametrize("options", [{}, CAUSAL], ids=str)
+def test_a_sequence_has_the_same_bits_in_a_batch_that_fills_the_gpu(real_gpu, size, options):
+    call = Call([601] * 16, [601] * 16, size=size, options=options)
+    inputs = call.inputs(real_gpu, torch.bfloat16)
+    call.check(real_gpu, torch.bfloat16, inputs)
+    alone = torchkeel.attention(*(tensor[:1] for tensor in inputs), **options)
+    assert torch.equal(alone, torchkeel.attention(*inputs, **options)[:1])
+
+
+@pytest.mark.parametrize("sizes", [(192, 128), (200, 200), (256, 256)], ids=str)
+@pytest.mark.parametrize("options", [CAUSAL, {"softcap": 3.0, "window": (333, 50)}], ids=str)
+def test_gradients_of_heads_that_take_a_pair_of_warps(real_gpu, sizes, options):
+    call = Masked([701, 0, 130], [801, 77, 900], 4, 2, *sizes, True, options=options)
+    call.check(real_gpu, torch.bfloat16)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
@@ -211,3 +255,22 @@ def test_a_window_that_starts_within_a_page_reads_nothing_before_the_cache(real_
         torch.cuda.empty_cache()
         step = Step([200], [20000], (8, 8), 128, None, False, 16, options={"window_size": (301, 0)})
         step.check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "spoilt"),
+    [
+        ("block_table", (5, 200), -3, [5]),
+        ("cache_seqlens", 2, -1, [2]),
+        ("cu_seqlens_q", 3, 99, [*range(8)]),
+    ],
+)
+@pytest.mark.parametrize("heads", [(8, 2), (64, 1)], ids=str)
+def test_a_bad_index_in_a_planned_step(real_gpu, heads, name, place, value, spoilt):
+    step = Step([1] * 8, SKEWED, heads, packed=True, page_size=16, appends=False)
+    arguments = step.arguments(real_gpu, torch.bfloat16)
+    arguments[name][place] = value
+    out, lse = flash_attn_with_kvcache(**arguments, return_softmax_lse=True)
+    for found in out.isnan().flatten(1)[1:9], lse.isnan().T[1:9]:
+        assert found[spoilt].all()
+        assert found.any(1).sum() == len(spoilt)
