@@ -7,18 +7,25 @@
 
 namespace torchkeel::cuda::sm90 {
 
+constexpr int kPairedStep = 64;
+
+// It starts the scratch memory.
+struct alignas(128) GuardedHandover : Handover<kPairedStep / 2> {
+  Ring<1, true> ring;
+};
+
 template <class Sizes, Form kForm_>
 struct PairedShape : Sizes {
   static constexpr Form kForm = kForm_;
   static constexpr Operands kOperands = Operands::kStored;
   static constexpr Owns kOwns = Owns::kKeys;
-  static constexpr int kGroups = 2, kSlices = 2, kStep = 64, kResident = 1;
+  static constexpr int kGroups = 2, kSlices = 2, kStep = kPairedStep, kResident = 1;
   static constexpr int kOwnTensors = 2, kOwnStages = 1;
   // With both sides in shared memory, a product this narrow takes all of its bandwidth.
   static constexpr bool kHoldsOwn = Sizes::kValue <= 128;
   static constexpr bool kStagesOutput = false, kIsTight = false, kIsOrdered = false;
   static constexpr int kScratchBytes =
-      sizeof(Handover<kStep / 2>) + kBiasBytes<kForm, kOwns, kStep> / 2;
+      sizeof(GuardedHandover) + kBiasBytes<kForm, kOwns, kStep> / 2;
 };
 
 template <class T, Role kRole, Scores kCase, class P>
@@ -28,8 +35,8 @@ __device__ __forceinline__ void consume_paired(const AttentionLaunch& launch, P&
   constexpr int kTerms = kWeighs ? P::kTerms : P::kColumns,
                 kColumns = kWeighs ? P::kColumns : P::kTerms;
   using Rows = BackwardRows<T, kWeighs ? Pass::kValues : Pass::kKeys, kCase>;
-  auto& handover = *reinterpret_cast<Handover<kStep / 2>*>(shared.scratch());
-  const Turns turns(kTensor);
+  auto& handover = *reinterpret_cast<GuardedHandover*>(shared.scratch());
+  RingPosition<1> handed;
   typename P::Position next;
   for (typename P::OwnPosition own_at;; own_at.advance()) {
     const Work w = shared.take_work(own_at);
@@ -66,13 +73,14 @@ __device__ __forceinline__ void consume_paired(const AttentionLaunch& launch, P&
       float factors[kStep / 2];
       if constexpr (kWeighs) {
         rows.weigh_for_pair(launch, w, step, pairs, x.at, factors);
-        turns.await(), handover.put(factors), turns.pass();
+        handover.ring.wait_drained(handed), handover.put(factors), handover.ring.filled[0].arrive();
         shared.ring.release(slots[0]);
       } else {
         shared.ring.release(slots[1]);
-        turns.await(), handover.get(factors), turns.pass();
+        handover.ring.wait_filled(handed), handover.get(factors), handover.ring.release(handed);
         rows.derive(launch, w, step, factors, x.at);
       }
+      handed.advance();
       uint32_t left[kStep / 4];
       pack<T>(left, x.at), fence(left), sums.fence();
       begin_batch();
@@ -89,6 +97,8 @@ template <class T, class P>
 __global__ void __launch_bounds__(P::kThreads, 1)
     paired_backward_kernel(const __grid_constant__ AttentionLaunch launch,
                            const __grid_constant__ AttentionMaps maps) {
+  char* const scratch = shared_storage<P>().scratch();
+  if (threadIdx.x == 0) reinterpret_cast<GuardedHandover*>(scratch)->ring.init(4, 128);
   run<T, P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
     with_scores<T, P::kHead, P::kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
       constexpr Scores kCase = decltype(scores)::value;
