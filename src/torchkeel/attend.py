@@ -91,7 +91,7 @@ def attention(
         raise ValueError(
             f"attention: softcap is {softcap}, but must be above 0. None turns it off."
         )
-    left, right = (-1, -1) if window is None else _limits(window)
+    left, right = (-1, -1) if window is None else calls.limits(window)
     if sinks is not None and sinks.is_floating_point():
         sinks = sinks.to(torch.float64 if q.dtype == torch.float64 else torch.float32)
     mask, mask_patterns, mask_span = _mask_arguments(mask, q, cu_seqlens_q)
@@ -113,20 +113,6 @@ def attention(
         q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more
     )
     return outputs if return_lse else outputs[0]
-
-
-def _limits(window: Sequence[int | None]) -> tuple[int, int]:
-    try:
-        left, right = window
-        is_right = (left is None or left >= 0) and (right is None or right >= 0)
-    except (TypeError, ValueError):
-        is_right = False
-    if not is_right:
-        raise ValueError(
-            f"attention: window must be (left, right), found {window!r}. Each is a number of keys "
-            "from 0 on, or None for no limit."
-        )
-    return -1 if left is None else left, -1 if right is None else right
 
 
 def _mask_arguments(mask: Any, q: Tensor, starts: Tensor | None) -> tuple[Tensor | None, ...]:

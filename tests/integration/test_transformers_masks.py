@@ -1,5 +1,7 @@
 """Rules of any making, and the calls that are planned for them, beside the rule's own flags."""
 
+import itertools
+
 import pytest
 import torch
 import transformers
@@ -87,6 +89,16 @@ def test_a_rule_under_any_padding_and_cache(name):
             real = given["attention_mask"]
             real = ... if real is None else real[:, int(first) : int(first) + queries]
             close(attend(q, k, v, make(**given), s_aux=sinks)[real], expected[real])
+
+
+@pytest.mark.parametrize("name", ["causal", "all", "window", "ahead", "around", "theirs"])
+def test_one_querys_band_needs_no_help_from_the_rule(name):
+    places = [0, 4, 6, 11, 14, torch.tensor(6), torch.tensor([9])]
+    for padding, first, skipped, keys in itertools.product(PADDING, places, (0, 3), (5, 12, 15)):
+        given = arguments(UNDERSTOOD[name], padding, first, 1)
+        given.update(kv_offset=skipped, kv_length=keys)
+        mask = torchkeel.transformers._mask.make_mask(pytest.fail, pytest.fail, **given)
+        assert torch.equal(mask.flags(), masks.sdpa_mask(**given))
 
 
 @pytest.mark.parametrize("name", [*UNDERSTOOD, *OTHERS])

@@ -108,7 +108,8 @@ def make_mask(
     if isinstance(padding, Mask):  # Generation makes it ahead of time.
         return padding
     for name in ("q_offset", "kv_offset"):
-        if isinstance(given.get(name), Tensor):  # The cache counts on in it.
+        # The cache counts on in it, and the flags of several queries may be asked for later.
+        if isinstance(given.get(name), Tensor) and given["q_length"] != 1:
             given[name] = given[name].clone()
     given.update(allow_is_causal_skip=False, allow_is_bidirectional_skip=False)
     pattern = _pattern.of_rule(partial(sdpa_mask, **given), given)

@@ -102,19 +102,34 @@ def of_rule(flags: Callable[[], Tensor], given: dict[str, Any]) -> Pattern:
     """`given` is what transformers hands to a mask function, and `flags` its own answer."""
     batch, queries, keys = given["batch_size"], given["q_length"], given["kv_length"]
     device, skipped = given.get("device", "cpu"), given.get("kv_offset", 0)
-    used = given.get("q_offset", 0) - skipped + queries
-    is_full = not isinstance(used, Tensor) and used == keys
-
     # A model's own rule may use operators that the compiler can't trace on symbols.
     if given.get("use_vmap", False) and torch.compiler.is_compiling():
         rule = _rules.Rule(device, is_exact=False)
     else:
         rule = _rules.read(given["mask_function"], device)
+    padding = given.get("attention_mask")
+    is_exact, real = rule.is_exact, None
+    if padding is not None and (padding.dim() != 2 or isinstance(skipped, Tensor)):
+        is_exact = False
+    elif padding is not None:
+        real = _real(padding, batch, skipped, keys)
+
+    # For one query, any rule comes to a flag for each key.
+    if queries == 1:
+        if is_exact and not (rule.labels or rule.measure or isinstance(skipped, Tensor)):
+            band = _band(rule, given.get("q_offset", 0), skipped, keys)
+            real = real if band is None else both(real, band.expand(batch, keys))
+        else:
+            real = flags()[:, 0, 0]
+        return Pattern(batch, 1, keys, device, real=real)
+
+    used = given.get("q_offset", 0) - skipped + queries
+    is_full = not isinstance(used, Tensor) and used == keys
     left, right = None if rule.low is None else -rule.low, rule.high
     if left is not None and left >= keys - 1 and not rule.measure and (is_full or right == 0):
         left = None
-    pattern = Pattern(batch, queries, keys, device, (left, right), rule=flags)
-    pattern.is_guess = not rule.is_exact
+    pattern = Pattern(batch, queries, keys, device, (left, right), real=real, rule=flags)
+    pattern.is_guess = not is_exact
     is_causal = right == 0 and (isinstance(used, Tensor) or 0 <= used <= keys)
     if any(n is not None and n < 0 for n in (left, right)) or not (is_full or is_causal):
         pattern.is_guess = pattern.is_guess or rule.is_band()
@@ -131,21 +146,30 @@ def of_rule(flags: Callable[[], Tensor], given: dict[str, Any]) -> Pattern:
             pattern.measure = _rules.apply(rule.measure, places) if rule.measure else None
         else:
             pattern.is_guess = True
+    return pattern
 
-    padding = given.get("attention_mask")
-    if padding is not None and (padding.dim() != 2 or isinstance(skipped, Tensor)):
-        pattern.is_guess = True
-    elif padding is not None:
-        real = padding.bool()[:batch, skipped : skipped + keys]
-        missing = keys - real.shape[1]
-        pattern.real = torch.nn.functional.pad(real, (0, missing)) if missing else real
 
-    if queries != 1:
-        return pattern
-    # For one query, any rule comes to a flag for each key.
-    is_padding = not pattern.is_guess and pattern.used is None and pattern.window[0] is None
-    real = pattern.real if is_padding else flags()[:, 0, 0]
-    return Pattern(batch, 1, keys, device, real=real)
+def _real(padding: Tensor, batch: int, skipped: int, keys: int) -> Tensor:
+    """The flags of the keys. A static cache has more of them than there are tokens."""
+    real = padding.bool()
+    if skipped or real.shape[0] > batch or real.shape[1] > keys:
+        real = real[:batch, skipped : skipped + keys]
+    missing = keys - real.shape[1]
+    return torch.nn.functional.pad(real, (0, missing)) if missing else real
+
+
+def _band(rule: _rules.Rule, place: Tensor | int, skipped: int, keys: int) -> Tensor | None:
+    """Which keys lie within the rule's distances of a query at `place`, unless all do."""
+
+    def places(less: int) -> Tensor:
+        return torch.arange(skipped - less, skipped - less + keys, device=rule.device)
+
+    band, is_unknown = None, isinstance(place, Tensor)
+    if rule.high is not None and (is_unknown or place + rule.high < skipped + keys - 1):
+        band = places(rule.high) <= place
+    if rule.low is not None and (is_unknown or place + rule.low > skipped):
+        band = both(band, places(rule.low) >= place)
+    return band
 
 
 def _chunk(steps: _rules.Steps) -> int:

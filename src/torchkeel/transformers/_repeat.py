@@ -17,7 +17,7 @@ class Repeat:
     def __init__(self, call: dict[str, Any], q: Tensor, k: Tensor, more: dict[str, Any]) -> None:
         self._asked = q.shape, k.shape, q.device, *more
         self._values = tuple(more.values())
-        self._limits = [-1 if limit is None else limit for limit in call["window"]]
+        self._limits = calls.limits(call["window"])
         self._extras = calls.Extras(mask=call["mask"], seqused_k=call["seqused_k"])
 
     @staticmethod

@@ -1,7 +1,7 @@
 """What a call of attention needs before it reaches an operator: types, a seed, and padding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -136,6 +136,21 @@ def with_cache(
 def _mark_written(*tensors: Tensor) -> None:
     if not is_compiling() and not tensors[0].is_inference():
         torch.autograd.graph.increment_version(tensors)
+
+
+def limits(window: Sequence[int | None]) -> tuple[int, int]:
+    """A window, as the operators take it."""
+    try:
+        left, right = window
+        is_right = (left is None or left >= 0) and (right is None or right >= 0)
+    except (TypeError, ValueError):
+        is_right = False
+    if not is_right:
+        raise ValueError(
+            f"attention: window must be (left, right), found {window!r}. Each is a number of keys "
+            "from 0 on, or None for no limit."
+        )
+    return -1 if left is None else left, -1 if right is None else right
 
 
 def check_tensors(**named: object) -> None:
