@@ -255,7 +255,7 @@ def _program(device: str, sizes: tuple[int, ...], step: Callable[..., Any], **ho
         return work(_twin(model, "repeated", None, shares=False).float())
 
     works = {name: partial(work, twin) for name, twin in rivals.items()}
-    return Contest(works, model.dtype, reference, clock=wall_clock)
+    return Contest(works, model.dtype, reference, clock=wall_clock, rounds=7)
 
 
 def _generation(
@@ -267,13 +267,20 @@ def _generation(
     # Rounding would lead to other tokens, so all rivals choose by these scores.
     scores = torch.rand(len(tokens), model.config.vocab_size, device=tokens.device)
     model.eval()
+
+    class Chooser:
+        """transformers reads a processor's signature in each step, which for a function is slow."""
+
+        def __call__(self, tokens: Tensor, logits: Tensor) -> Tensor:
+            return scores
+
     return lambda twin: (
         twin.generate(
             tokens,
             attention_mask=real.long(),
             max_new_tokens=new,
             cache_implementation=cache,
-            logits_processor=[lambda *_: scores],
+            logits_processor=[Chooser()],
             eos_token_id=None,
             output_logits=True,
             return_dict_in_generate=True,
@@ -392,7 +399,9 @@ def _under_enable(device: str, name: str, batch: int, width: int, length: int) -
             return run(work, *more)
 
     answer = partial(within, lambda work: work())
-    return Contest(rivals, dtype, reference, clock=partial(within, wall_clock), answer=answer)
+    # The host's speed drifts by more than these rivals differ, so they take many short turns.
+    clock = partial(within, wall_clock)
+    return Contest(rivals, dtype, reference, clock=clock, rounds=30, answer=answer)
 
 
 def _programs(device: str, tiny: bool) -> Iterator[Case]:
