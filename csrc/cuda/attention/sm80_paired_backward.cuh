@@ -27,39 +27,40 @@ struct PairedShape {
   static constexpr int kSharedBytes = sizeof(Storage);
 };
 
-// Tells the second warps of two pairs that a part's factors are there, or waits for that.
+// Waits for the other role to get as far, and uses the barriers 12 to 15. The two are in different
+// code, where they may not wait at the same barrier. One can leave before the other has begun to
+// wait, so successive meetings must differ in `parity`.
 template <Role kRole>
-__device__ __forceinline__ void hand_over(int part) {
-  const int barrier = 1 + 2 * part + threadIdx.x / 64 % 2;
-  if constexpr (kRole == Role::kWeighs) {
-    asm volatile("bar.arrive %0, 128;" ::"r"(barrier) : "memory");
-  } else {
-    asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory");
-  }
+__device__ __forceinline__ void meet(int parity) {
+  signal_group(12 + 2 * parity + int(kRole)), await_group(13 + 2 * parity - int(kRole));
 }
 
-template <class T, int kHead, Form kForm, Owns kOwns, Scores kCase>
-__device__ __forceinline__ void differentiate_in_pairs(const AttentionLaunch& launch,
-                                                       const Work& w) {
+template <class T, int kHead, Form kForm, Owns kOwns, Role kRole, Scores kCase>
+__device__ __forceinline__ void take_role(const AttentionLaunch& launch, const Work& w) {
   extern __shared__ __align__(128) char dynamic_shared[];
   using Shape = PairedShape<T, kHead>;
-  constexpr bool kKeys = kOwns == Owns::kKeys;
-  constexpr int kTiles = Shape::kTiles, kCols = Shape::kCols;
-  using Rows = BackwardRows<T, kKeys ? Pass::kKeysAndValues : Pass::kQueries, kCase>;
+  constexpr bool kKeys = kOwns == Owns::kKeys, kWeighs = kRole == Role::kWeighs,
+                 kSums = kKeys || !kWeighs;
+  constexpr int kTiles = Shape::kTiles, kCols = Shape::kCols, kTensor = kWeighs ? 0 : 1;
+  using Rows = BackwardRows<T,
+                            !kKeys    ? Pass::kQueries
+                            : kWeighs ? Pass::kValues
+                                      : Pass::kKeys,
+                            kCase>;
+  static_assert(kKeys ? Shape::kParts < 12 : Shape::kParts == 1);
   const AttentionProblem& p = launch.p;
-  const bool weighs = __shfl_sync(~0u, threadIdx.x, 0) < 128;
   auto& shared = *reinterpret_cast<typename Shape::Storage*>(dynamic_shared);
   typename Shape::Streamed stream(shared_address(shared.tiles));
-  Visits<kOwns, kForm == Form::kPairs> blocks(launch, w, Shape::kStep);
-  // The role that has less to do loads for both.
-  auto load_step = [&](int stage) TK_INLINE_LAMBDA {
-    if (weighs == kKeys || !blocks.more()) return;
+  auto load_step = [&](const Block& block, int stage) TK_INLINE_LAMBDA {
+    // The role that has less to do loads for both.
+    if (kKeys == kWeighs) return;
     if (kKeys)
-      load_statistics<true>(shared.statistics[stage], launch, w, *blocks, Shape::kStep,
+      load_statistics<true>(shared.statistics[stage], launch, w, block, Shape::kStep,
                             threadIdx.x % 128);
-    stream.fetch(launch, w, !kKeys, *blocks, stage);
+    stream.fetch(launch, w, !kKeys, block, stage);
   };
-  load_step(0);
+  Visits<kOwns, kForm == Form::kPairs> blocks(launch, w, Shape::kStep);
+  if (blocks.more()) load_step(*blocks, 0);
 
   auto rows_from = [&](int row) TK_INLINE_LAMBDA {
     row += threadIdx.x / 32 % 4 * 16 * kTiles;
@@ -73,61 +74,45 @@ __device__ __forceinline__ void differentiate_in_pairs(const AttentionLaunch& la
   uint32_t held[kTiles][kHead / 4];
 #pragma unroll
   for (int t = 0; t < kTiles; ++t) {
-    rows[t].hold(held[t], side_of(launch, kKeys, !weighs), kKeys ? w.s.k : w.s.q, p.width(!weighs));
+    rows[t].hold(held[t], side_of(launch, kKeys, kTensor), kKeys ? w.s.k : w.s.q, p.width(kTensor));
   }
 
   float sums[kTiles][kHead / 2] = {};
-  for (int stage = 0;; stage ^= 1) {
+  for (int stage = 0; blocks.more(); stage ^= 1) {
     // This also tells the first warps that the last step's factors have been taken.
-    stream.await();
-    if (!blocks.more()) break;
+    wait_copies<0>(), meet<kRole>(kKeys ? stage : 0);
     const Block block = *blocks;
     const bool is_cut = blocks.is_cut();
     blocks.next();
-    load_step(stage ^ 1);
+    if (blocks.more()) load_step(*blocks, stage ^ 1);
     const auto streamed = stream.tiles(stage);
-    auto for_each_part = [&](auto f) TK_INLINE_LAMBDA {
 #pragma unroll 1
-      for (int part = 0; part < Shape::kParts; ++part) {
-        const int col = part * kCols;
-        float x[kTiles][kCols / 2] = {}, factors[kTiles][kCols / 2];
-        f(part, col,
-          typename Rows::Step{block.part(col, kCols), shared.statistics[stage] + col / 16}, x,
-          factors);
-      }
-    };
-    if (weighs) {
-      for_each_part([&](int part, int col, auto step, auto& x, auto& factors) TK_INLINE_LAMBDA {
-        multiply(x, held, streamed, col);
+    for (int part = 0; part < Shape::kParts; ++part) {
+      const int col = part * kCols;
+      const typename Rows::Step step{block.part(col, kCols), shared.statistics[stage] + col / 16};
+      float x[kTiles][kCols / 2] = {};
+      multiply(x, held, streamed + kTensor, col);
+      float factors[kTiles][kCols / 2];
+      if constexpr (kWeighs) {
 #pragma unroll
         for (int t = 0; t < kTiles; ++t) {
           const PairsOf<kForm, T, kOwns, kCols / 2> pairs(p, rows[t], w, step.block, is_cut);
           rows[t].weigh_for_pair(launch, w, step, pairs, x[t], factors[t]);
         }
-        shared.handovers[part].put(factors[0]), hand_over<Role::kWeighs>(part);
-        if constexpr (kKeys) accumulate(sums, x, streamed + 1, col);
-      });
-    } else {
-      for_each_part([&](int part, int col, auto step, auto& x, auto& factors) TK_INLINE_LAMBDA {
-        multiply(x, held, streamed + 1, col);
-        hand_over<Role::kDerives>(part), shared.handovers[part].get(factors[0]);
+        shared.handovers[part].put(factors[0]);
+        // With no sums to add to, it loses nothing by waiting.
+        kKeys ? signal_group(1 + part) : meet<kRole>(1);
+      } else {
+        kKeys ? await_group(1 + part) : meet<kRole>(1);
+        shared.handovers[part].get(factors[0]);
 #pragma unroll
         for (int t = 0; t < kTiles; ++t) rows[t].derive(launch, w, step, factors[t], x[t]);
-        accumulate(sums, x, streamed, col);
-      });
+      }
+      if constexpr (kSums) accumulate(sums, x, streamed + (1 - kTensor), col);
     }
   }
-  if (weighs && !kKeys) return;
-  Extent extent = kKeys ? w.s.k : w.s.q;
-  if (kKeys) extent.item += w.split * p.k_items;  // see key_splits.cuh
-  const float factor = weighs ? launch.scoring.boost : launch.scoring.scale;
 #pragma unroll
-  for (int t = 0; t < kTiles; ++t) {
-    rows[t].template store<T>(weighs  ? launch.g.v
-                              : kKeys ? launch.g.k
-                                      : launch.g.q,
-                              extent, {0, p.width(weighs)}, sums[t], {factor, factor});
-  }
+  for (int t = 0; t < kTiles && kSums; ++t) rows[t].write(launch, w, sums[t], sums[t]);
 }
 
 template <class T, int kHead, Form kForm, Owns kOwns>
@@ -136,7 +121,10 @@ __global__ void __launch_bounds__(PairedShape<T, kHead>::kThreads)
   const Work w = launch.tiling.work(launch.p, blockIdx.x);
   if (w.rows <= 0) return;
   with_few_scores<T, kHead, kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
-    differentiate_in_pairs<T, kHead, kForm, kOwns, decltype(scores)::value>(launch, w);
+    constexpr Scores kCase = decltype(scores)::value;
+    __shfl_sync(~0u, threadIdx.x, 0) < 128
+        ? take_role<T, kHead, kForm, kOwns, Role::kWeighs, kCase>(launch, w)
+        : take_role<T, kHead, kForm, kOwns, Role::kDerives, kCase>(launch, w);
   });
 }
 
