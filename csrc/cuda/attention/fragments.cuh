@@ -112,10 +112,12 @@ struct OwnRows {
     for (int r = 0; r < 2; ++r) {
       Range range = w.seen_by(position[r]);
       if (kOnlyReal) range.end *= exists[r];
-      const uint32_t seen = before(range.end - block.first) & ~before(range.begin - block.first);
+      uint32_t seen;
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) {
-        if ((seen & 1u << i) == 0) x[i / 2 * 4 + 2 * r + i % 2] = value;
+        const int first = block.first + 4 * i;
+        if (i % 32 == 0) seen = before(range.end - first) & ~before(range.begin - first);
+        if ((seen & 1u << i % 32) == 0) x[i / 2 * 4 + 2 * r + i % 2] = value;
       }
     }
   }

@@ -21,7 +21,7 @@ struct BackwardShape {
   // With one set of sums, registers have room for the owned rows.
   static constexpr bool kHolds = sizeof(T) == 2 && !kIsTuring<T> && kOwns == Owns::kQueries;
   static constexpr int kThreads = kHolds && kHead > 64 ? 256 : 128, kRows = kThreads / 2;
-  static constexpr int kStep = kHead * sizeof(T) > 256          ? 16
+  static constexpr int kStep = sizeof(T) == 4 && kHead > 64     ? 16
                                : sizeof(T) == 4 || kIsTuring<T> ? 32
                                                                 : 64;
   using Own = SharedTile<T, kRows, kHead>;

@@ -203,7 +203,7 @@ Served attention_decode_sm80(const AttentionProblem& p, const Context& context) 
   const int blocks_each = !is_short && most % 2 == 0 ? 2 : 1, warps = most / blocks_each;
   const Splits splits(p,
                       {kRows, p.group(), kKeys, blocks_each * context.multiprocessors,
-                       (8 * tiles > context.multiprocessors ? 2 : 1) * kKeys * warps},
+                       (8 * tiles > context.multiprocessors ? 2 : 1) * kKeys * warps, !p.q_starts},
                       is_short ? 1 : p.splits, context);
   allow_shared_memory(reinterpret_cast<const void*>(kernel<Stored, kHead>),
                       context.shared_bytes - 1024, context);

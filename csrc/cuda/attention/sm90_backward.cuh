@@ -219,8 +219,7 @@ bool in_one_pass(const AttentionProblem& p, const AttentionGradients& g, const C
   // Clearing and rounding the sums of q's gradient takes as long as two products with several
   // hundred keys, and waiting for one's turn with more. Packed sequences differ in length, and the
   // longer ones have most of the work.
-  const double seen = lesser(mean_keys(p), 1.0 * p.left + p.right) /
-                      (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
+  const double seen = mean_seen(p) / (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
   if (g.is_deterministic ? !kOrders || p.left < kMostRows || seen < 2000 : seen < 400) return false;
   // Too few tiles would share out their queries, and one's first would wait for another's last.
   if (g.is_deterministic && KeySplits<T>::wanted(p, 128, context) > 1) return false;

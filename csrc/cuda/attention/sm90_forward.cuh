@@ -21,7 +21,7 @@ struct ForwardShape : Sizes {
   static constexpr Operands kOperands = kOperands_;
   static constexpr Owns kOwns = Owns::kQueries;
   static constexpr int kGroups = kGroups_, kStep = kStep_, kResident = kResident_, kOwnTensors = 1;
-  static constexpr bool kIsTight = false, kIsOrdered = false;
+  static constexpr bool kIsTight = kStep > 128, kIsOrdered = false;
   // Small heads leave room to load the next tile's rows early.
   static constexpr int kOwnStages = Sizes::kHead == 64 ? 2 : 1;
   // Queries in registers leave that room too, and spare a third of their product's reads.
@@ -368,7 +368,6 @@ template <Form kForm, class T, int kHead>
 Served attention_sm90(const AttentionProblem& p, const Context& context) {
   using namespace sm90;
   using Sizes = Widths<kHead>;
-  const int small_tiles = Tiling(p, Owns::kQueries, 64, 1).count();
   if constexpr (kForm == Form::kCache && kHead <= 128) {
     if (!reads_a_cache(p)) return attention_sm90<Form::kPaged, T, kHead>(p, context);
   }
@@ -384,14 +383,21 @@ Served attention_sm90(const AttentionProblem& p, const Context& context) {
       if (!p.q_starts && p.q_rows * p.group() <= 64)
         return forward<T, ForwardShape<Sizes, kForm, 1, 64, 2>>(p, context);
     } else if constexpr (kHead == 128 && kForm == Form::kPlain) {
+      const int small_tiles = Tiling(p, Owns::kQueries, 64, 1).count();
       auto narrow = [&](auto sizes) {
         return mean_queries(p) > 64 && small_tiles > 2 * context.multiprocessors
                    ? forward<T, ForwardShape<decltype(sizes), kForm, 4, 64>>(p, context)
                    : forward<T, ForwardShape<decltype(sizes), kForm, 1, 64, 2>>(p, context);
       };
       if (p.widest() <= 96) return p.widest() <= 80 ? narrow(Widths<80>{}) : narrow(Widths<96>{});
-      if (small_tiles <= context.multiprocessors)
-        return forward<T, ForwardShape<Sizes, kForm, 1, 128>>(p, context);
+      const bool is_small = small_tiles <= context.multiprocessors;
+      // The widest step that registers hold beside the queries. It is 3 to 5% faster, once that
+      // outweighs the part of its last block that has no keys.
+      if (mean_seen(p) >= 2500) {
+        return is_small ? forward<T, ForwardShape<Sizes, kForm, 1, 144>>(p, context)
+                        : forward<T, ForwardShape<Sizes, kForm, 2, 144>>(p, context);
+      }
+      if (is_small) return forward<T, ForwardShape<Sizes, kForm, 1, 128>>(p, context);
     }
     return with_widths<kHead, kForm>(p, [&](auto sizes) {
       using Own = decltype(sizes);

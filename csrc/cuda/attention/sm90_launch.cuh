@@ -46,6 +46,11 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   }
 }
 
+// As mean_keys, but no more than a window holds.
+inline double mean_seen(const AttentionProblem& p) {
+  return lesser(mean_keys(p), 1.0 * p.left + p.right);
+}
+
 inline CUtensorMap rows_map(const AttentionProblem& p, const Heads& tensor, int width, bool keys,
                             int box_rows, Clips clips = Clips::kLast) {
   const bool paged = keys && p.pages;

@@ -204,7 +204,7 @@ Splits::Splits(const AttentionProblem& p, const Workers& workers, int wanted,
   partials = {memory, reinterpret_cast<RowSoftmax<float>*>(memory + rows * p.value_size)};
   plan = reinterpret_cast<Share*>(partials.softmax + rows);
   faults_ = {reinterpret_cast<int*>(plan + p.parts() + 1),
-             may_have_bad_lengths(p) ? 0 : gpu::faults::blocks_for(p)};
+             workers.guard || may_have_bad_lengths(p) ? 0 : gpu::faults::blocks_for(p)};
   gpu::launch_kernel(plan_kernel, 1 + faults_.count, kMostParts, 0, context, p, tiling, workers,
                      plan, faults_);
 }

@@ -32,6 +32,7 @@ struct Workers {
   int rows, fold, step;  // as for Tiling
   int count;             // that run at once
   int least_keys;        // that are worth a split
+  bool guard = false;    // whether they look for bad indices themselves
 };
 
 class Splits {

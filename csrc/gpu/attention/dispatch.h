@@ -51,10 +51,7 @@ void dispatch_attention(const AttentionProblem& p, const Context& context, Tuned
       if (served < Served::kYes) attention_portable<kFamily>(p, left_by(served), context);
       if (served == Served::kAndGuarded) return;
       if constexpr (kFamily == Family::kForward) clear_unused<kFamily>(p, {}, context);
-      const int64_t rows = p.lse_count(), size = size_of(p.dtype);
-      guard<kFamily>(p,
-                     {{{p.out.data, rows * p.value_size * size}, {p.lse, rows * greater(size, 4)}}},
-                     context);
+      guard<kFamily>(p, {}, context);
     }
   });
 }

@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(kThreads)
 template <Family kFamily>
 void guard(const AttentionProblem& p, const Results& all, const Context& context) {
   const int blocks = faults::blocks_for(p);
-  if (blocks == 0 || all.at[0].bytes + all.at[1].bytes == 0) return;
+  if (blocks == 0 || p.lse_count() + all.at[1].bytes == 0) return;
   launch_early(TK_KERNEL(faults::guard_kernel<kFamily>), dim3(blocks), faults::kThreads, 0, context,
                p, all);
 }

@@ -42,7 +42,8 @@ struct Results {
   } at[5];
 };
 
-// Follows the kernels that wrote `all`, and turns what a bad index has touched into NaN.
+// Follows the other kernels, and turns what a bad index has touched into NaN. `all` are backward's
+// gradients, with q's and k's first.
 template <Family>
 void guard(const AttentionProblem&, const Results& all, const Context&);
 

@@ -37,6 +37,16 @@ def test_gradients_over_many_keys(real_gpu, dtype, size, case):
     Call(**TRAINING[case], size=size).check(real_gpu, dtype)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=dtype_id)
+@pytest.mark.parametrize("heads", [2, 16])
+@pytest.mark.parametrize(
+    "options", [{}, CAUSAL, {"softcap": 3.0, "window_size": (2400, 137)}], ids=str
+)
+def test_thousands_of_keys_in_the_widest_steps(real_gpu, dtype, heads, options):
+    call = Call([701, 0, 130], [2731, 2700, 2593], heads, 2, 120, options=options, spare=(3, 2))
+    call.check(real_gpu, dtype)
+
+
 @pytest.mark.parametrize("size", [64, 128])
 def test_tiles_of_keys_share_out_many_heads(real_gpu, size):
     Call([5000], [720], 12, 1, size).check(real_gpu, torch.bfloat16)
@@ -59,13 +69,14 @@ def test_a_nan_stays_in_its_long_sequence(real_gpu, size):
         assert [bool(part.isnan().any()) for part in tensor.chunk(3)] == [False, True, False]
 
 
-@pytest.mark.parametrize("size", [64, 128, 256])
-def test_dropout_over_many_keys(real_gpu, size):
-    call = Masked([150], [512], 2, 1, size, options={"dropout": 0.25})
+@pytest.mark.parametrize(("size", "keys"), [(64, 512), (128, 512), (256, 512), (128, 2560)])
+def test_dropout_over_many_keys(real_gpu, size, keys):
+    call = Masked([150], [keys], 2, 1, size, options={"dropout": 0.25})
     q, k, _ = call.inputs(real_gpu, torch.float32)
     plain = call.ours
     call.ours = lambda *inputs: (torch.manual_seed(5), plain(*inputs))[1]
-    weights, _ = call.ours(q * 0, k, torch.eye(512, device=real_gpu)[None, :, None])
+    values = torch.eye(keys, device=real_gpu)[None, :, None].split(512, -1)
+    weights = torch.cat([call.ours(q * 0, k, v)[0] for v in values], -1)
     call.kept = (weights.transpose(1, 2) > 0) / 0.75
     call.check(real_gpu, torch.bfloat16)
 
@@ -123,10 +134,10 @@ def test_deterministic_gradients_over_many_keys(real_gpu, size, case):
     assert all(all(map(torch.equal, first, other)) for other in others)
 
 
-@pytest.mark.parametrize("size", [64, 72, 96, 128])
+@pytest.mark.parametrize(("size", "keys"), [*((n, 601) for n in (64, 72, 96, 128)), (128, 2601)])
 @pytest.mark.parametrize("options", [{}, CAUSAL], ids=str)
-def test_a_sequence_has_the_same_bits_in_a_batch_that_fills_the_gpu(real_gpu, size, options):
-    call = Call([601] * 16, [601] * 16, size=size, options=options)
+def test_a_sequence_has_the_same_bits_in_a_batch_that_fills_the_gpu(real_gpu, size, keys, options):
+    call = Call([601] * 16, [keys] * 16, size=size, options=options)
     inputs = call.inputs(real_gpu, torch.bfloat16)
     call.check(real_gpu, torch.bfloat16, inputs)
     alone = torchkeel.attention(*(tensor[:1] for tensor in inputs), **options)
