@@ -49,10 +49,13 @@ def scaled_dot_product_attention(
         kernels.check_plain(_NAME, query, key, value)
     if modes.autocasts(query):
         query, key, value = modes.autocast_inputs(query, key, value)
-    _check_inputs(query, key, value)
-    calls.check_constant("scale", scale)
+    are_ready = _are_ready(query, key, value, enable_gqa)
+    if not are_ready:
+        _check_inputs(query, key, value)
+    if scale is not None and type(scale) is not float:
+        calls.check_constant("scale", scale)
     top_left = is_causal
-    if type(attn_mask).__name__ == "CausalBias":
+    if attn_mask is not None and type(attn_mask).__name__ == "CausalBias":
         top_left = _is_top_left(attn_mask, query, key, is_causal)
         attn_mask, is_causal = None, True
     scoring = scale, 0.0, -1, 0 if is_causal else -1
@@ -66,6 +69,8 @@ def scaled_dot_product_attention(
         out, _ = calls.attend(q, k, v, (None, None, None), None, dropout, scoring, more)
         return out.transpose(1, 2) * 0 if dropout_p == 1 else out.transpose(1, 2)
 
+    if are_ready and attn_mask is None:
+        return attend(query, key, value, None)
     rank = max(query.dim(), key.dim(), value.dim())
     query, key, value = _broadcast(query, key, value, max(rank, 4), enable_gqa)
     if attn_mask is not None:
@@ -77,6 +82,19 @@ def scaled_dot_product_attention(
     else:
         out = _by_batches(attend, query, key, value, attn_mask)
     return out if rank >= 4 else out.view(out.shape[-rank:])
+
+
+def _are_ready(query: Tensor, key: Tensor, value: Tensor, groups: bool) -> bool:
+    """Whether the kernels take them as they are. Seeing that spares a quarter of a small call."""
+    shape, of_keys = query.shape, key.shape
+    if len(shape) != 4 or len(of_keys) != 4 or of_keys != value.shape or 0 in (*shape, of_keys[1]):
+        return False
+    return (
+        (shape[0] == of_keys[0] and shape[3] == of_keys[3])
+        and (shape[1] == of_keys[1] or (groups and shape[1] % of_keys[1] == 0))
+        and query.dtype == key.dtype == value.dtype
+        and query.device == key.device == value.device
+    )
 
 
 def _check_inputs(query: Tensor, key: Tensor, value: Tensor) -> None:
