@@ -4,7 +4,8 @@
 
 prints a line of JSON for each. A type that eager attention can't run, in any of the small forms and
 on any of the inputs that are tried, is `untried`. A language model also generates from a batch that
-is padded on the left. Ours runs twice: as on the CPU, and with the calls that a GPU would get.
+is padded on the left. Ours runs twice: with masks, and with the calls that a GPU gets whose fast
+kernels take none. The three are compared on a CUDA GPU if there is one.
 """
 
 # ruff: noqa: E402
@@ -25,12 +26,13 @@ import feeding
 import shrinking
 import torch
 import transformers
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers.models.auto import modeling_auto
 
 import torchkeel
 from torchkeel.transformers import _plan
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MOST_PARAMETERS = 70e6
 # Of the processor's time, for finding a form of one type that runs.
 MOST_SECONDS = 10
@@ -40,7 +42,7 @@ class TooLong(BaseException):
     pass
 
 
-def build(make, attention, auto):
+def build(make, attention, auto, device=DEVICE):
     torch.manual_seed(0)
     model = auto.from_config(make(), attn_implementation=attention, dtype=torch.float32).eval()
     torch.manual_seed(0)
@@ -51,12 +53,16 @@ def build(make, attention, auto):
                 weight.normal_(0, weight.shape[1] ** -0.5)
             elif weight.abs().max() < 1e-3:
                 weight.normal_(0, 0.1)
-    return model
+    return model.to(device)
+
+
+def beside(model, given):
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(model.device), given)
 
 
 def forward(model, given):
     torch.manual_seed(0)
-    result = model(**given)
+    result = model(**beside(model, given))
     if isinstance(result, dict):
         result = [value for name, value in result.items() if not name.endswith("attentions")]
     found = [
@@ -67,6 +73,7 @@ def forward(model, given):
 
 def generate(model, given):
     options = {"do_sample": False, "return_dict_in_generate": True, "output_logits": True}
+    given = beside(model, given)
     return model.generate(**given, **options, max_new_tokens=3, min_new_tokens=3).logits
 
 
@@ -84,14 +91,17 @@ def prompts(_):
 
 
 def runnable(forms, auto, inputs, run, errors):
-    """The first form and input that eager attention runs, and its result."""
+    """The first form and input that eager attention runs, and its result.
+
+    They are tried on the CPU, where a bad index doesn't end the process's use of the device.
+    """
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     try:
         for make in forms:
             try:
                 with torch.device("meta"):
                     assert auto.from_config(make()).num_parameters() < MOST_PARAMETERS, "too large"
-                model = build(make, "eager", auto)
+                model = build(make, "eager", auto, "cpu")
             except Exception as error:
                 errors.append(error)
                 continue
@@ -100,6 +110,9 @@ def runnable(forms, auto, inputs, run, errors):
                     eager = run(model, given)
                     assert eager, "no output"
                     assert all(t.isfinite().any() for t in eager), "not finite"
+                    signal.setitimer(signal.ITIMER_PROF, 0)
+                    if DEVICE != "cpu":
+                        eager = run(build(make, "eager", auto), given)
                     return make, given, eager
                 except Exception as error:
                     errors.append(error)
@@ -169,6 +182,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = False
     torchkeel.transformers.register()
     signal.signal(signal.SIGPROF, _too_long)
     every = modeling_auto.MODEL_MAPPING_NAMES | modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
