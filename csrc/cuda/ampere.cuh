@@ -110,13 +110,15 @@ __device__ __forceinline__ void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// A barrier of 256 threads, of which some may only signal. 0 is also __syncthreads'.
+// A barrier of kThreads, of which some may only signal. 0 is also __syncthreads'.
+template <int kThreads = 256>
 __device__ __forceinline__ void signal_group(int barrier) {
-  asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
+template <int kThreads = 256>
 __device__ __forceinline__ void await_group(int barrier) {
-  asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
 __device__ __forceinline__ uint4 load_piece(uint32_t address) {

@@ -14,13 +14,16 @@ TK_INLINE Span rows_in_use(const AttentionProblem& p, const Sequence& s) {
   return {clamped(end - p.added(s.q.length), 0, first_seen), end};
 }
 
+TK_INLINE bool has_bad_end(const AttentionProblem& p, int index, int added) {
+  return p.cache_ends && (p.cache_ends[index] < 0 || p.cache_ends[index] > p.most_end - added);
+}
+
 // Whether the sequence's length, padding or row of the cache is out of range.
 TK_INLINE bool has_bad_bounds(const AttentionProblem& p, const Sequence& s) {
   if (p.k_starts) return uint64_t(p.k_starts[s.index + 1]) - p.k_starts[s.index] > p.k_rows + 0u;
   if (p.q_starts && s.q.length == 0) return false;
   const int added = p.added(s.q.length);
-  if (p.cache_ends && (p.cache_ends[s.index] < 0 || p.cache_ends[s.index] > p.most_end - added))
-    return true;
+  if (has_bad_end(p, s.index, added)) return true;
   const int64_t end = p.cache_ends ? p.cache_ends[s.index] + added : p.k_rows;
   if (p.cache_begins && (p.cache_begins[s.index] < 0 || p.cache_begins[s.index] > end)) return true;
   return p.item_of(s.index) != s.k.item && rows_in_use(p, s).size() > 0;

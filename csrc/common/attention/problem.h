@@ -113,6 +113,17 @@ struct AttentionProblem {
     return s;
   }
 
+  // Whether sequence i is all of item i, or as much of it as `cache_ends` says.
+  TK_HOST_INLINE bool is_simple() const {
+    return !(q_starts || k_starts || cache_begins || cache_items || q_used || k_used) &&
+           !(pages && appended > 0) && most_queries >= q_rows && most_keys >= k_rows;
+  }
+
+  // What `sequence` then gives, in a fraction of the instructions.
+  TK_INLINE Sequence simple_sequence(int index) const {
+    return {index, {index, 0, q_rows}, {index, 0, cache_end(index, appended)}};
+  }
+
   // The rows that follow those which count. No tile has them, so their results are cleared apart.
   TK_INLINE Sequence unused(int part) const {
     auto rest = [](Extent all, int used) {
@@ -178,8 +189,12 @@ struct AttentionProblem {
     return {0, begin, greater(first_row(starts, rows, part + 1) - begin, 0)};
   }
 
+  TK_INLINE int cache_end(int index, int added) const {
+    return cache_ends ? clamped(cache_ends[index], 0, k_rows - added) + added : k_rows;
+  }
+
   TK_INLINE Extent cached(int index, int added) const {
-    const int end = cache_ends ? clamped(cache_ends[index], 0, k_rows - added) + added : k_rows;
+    const int end = cache_end(index, added);
     const int begin = cache_begins ? clamped(cache_begins[index], 0, end) : 0;
     const int64_t listed = item_of(index);
     const int item = cache_items ? clamped(listed, 0, k_items - 1) : index;

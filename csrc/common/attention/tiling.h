@@ -34,6 +34,7 @@ class Tiling {
     const double sharing = owns_keys_ ? 1.0 / p.group() : 1.0 * p.group() / fold;
     section_ =
         int(clamped(kSectionBytes / (streamed + 1) * sharing, 1.0, greater(1.0 * heads_, 1)));
+    is_simple_ = p.is_simple() && (section_ >= heads_ || per_sequence_ == 1);
   }
 
   // Makes a sequence's first tile the short one, as far as whole multiples of `grain` rows allow.
@@ -53,12 +54,16 @@ class Tiling {
   // splits.
   void share_heads(int shares) {
     shares_ = shares, streamed_heads_ /= shares, heads_ = heads_ * shares, count_ *= shares;
+    is_simple_ &= shares == 1;
   }
 
   TK_INLINE int count() const { return count_; }
   TK_INLINE int rows() const { return rows_; }
   TK_INLINE int fold() const { return fold_; }
   TK_INLINE int heads() const { return heads_; }
+  // Whether the problem is simple, and has one section of heads. A warp takes 2 microseconds over
+  // any other's first Work, which is a sixth of a short call.
+  TK_INLINE bool is_simple() const { return is_simple_; }
   TK_INLINE int position(int row) const { return fold_ == 1 ? row : row / fold_; }
   TK_INLINE int head(const Work& work, int row) const {
     return (work.head - position(row)) * fold_ + row;
@@ -91,20 +96,9 @@ class Tiling {
   TK_INLINE Work work(const AttentionProblem& p, int part, int index, int split, int splits) const {
     Work w;
     w.split = split, w.splits = splits, w.partial = -1;
-    const int tiles = first_tile(p, part + 1) - first_tile(p, part);
-    // Within a section of heads, the tiles that a causal mask makes longest come first.
-    const bool closes = closing_ > 0 && part >= p.batch - (p.q_starts ? 0 : 1);
-    const int last_head =
-        closes ? greater(heads_ - ceil_div(closing_, tiles), 0) / section_ * section_ : heads();
-    const int first_head = lesser(index / (section_ * tiles) * section_, last_head);
-    const int width = lesser(int(first_head == last_head ? heads_ : section_), heads_ - first_head);
-    const int within = index - first_head * tiles;
-    w.head = first_head + within % width;
+    w.row = lesser(int64_t{locate(p, part, index, w)} * rows_, kMostRows);
     w.heads = {w.head * streamed_heads_, (w.head + 1) * streamed_heads_};
     if (shares_ > 1) w.split += w.head % shares_ * splits, w.head = w.head / shares_;
-    w.row = lesser(int64_t{owns_keys_ ? within / width : tiles - 1 - within / width} * rows_,
-                   kMostRows);
-    w.s = p.sequence(part);
     w.band = owns_keys_ ? p.queries_seen(w.s) : p.keys_seen(w.s);
     const int length = (owns_keys_ ? w.s.k : w.s.q).length * fold_;
     const int lead = grain_ > 0 ? (round_up(length, rows_) - length) / grain_ * grain_ : 0;
@@ -163,12 +157,30 @@ class Tiling {
   // Heads are taken in sections whose streamed rows fit in a last-level cache together.
   static constexpr double kSectionBytes = 16 << 20;
 
+  // Which of a head's tiles a number stands for. It also sets the head, and the sequence.
+  TK_INLINE int locate(const AttentionProblem& p, int part, int index, Work& w) const {
+    if (is_simple_) {
+      w.s = p.simple_sequence(part), w.head = index % heads_;
+      return owns_keys_ ? index / heads_ : per_sequence_ - 1 - index / heads_;
+    }
+    const int tiles = first_tile(p, part + 1) - first_tile(p, part);
+    // Within a section of heads, the tiles that a causal mask makes longest come first.
+    const bool closes = closing_ > 0 && part >= p.batch - (p.q_starts ? 0 : 1);
+    const int last_head =
+        closes ? greater(heads_ - ceil_div(closing_, tiles), 0) / section_ * section_ : heads();
+    const int first_head = lesser(index / (section_ * tiles) * section_, last_head);
+    const int width = lesser(int(first_head == last_head ? heads_ : section_), heads_ - first_head);
+    const int within = index - first_head * tiles;
+    w.s = p.sequence(part), w.head = first_head + within % width;
+    return owns_keys_ ? within / width : tiles - 1 - within / width;
+  }
+
   TK_INLINE int part_of(const AttentionProblem& p, int tile) const {
     return last_up_to(tile, p.parts(),
                       [&](int part) TK_INLINE_LAMBDA { return first_tile(p, part); });
   }
 
-  bool owns_keys_;
+  bool owns_keys_, is_simple_;
   Divisor rows_, fold_, heads_, splits_, step_;
   int streamed_heads_;
   Divisor shares_ = 1, per_sequence_, section_;

@@ -2,26 +2,31 @@
 //
 // A tile has 16 rows, in which the heads that share a KV head lie side by side. Blocks share out
 // the sequence's keys, and warps a block's. Each warp streams its keys through a ring of its own,
-// so it waits for no other until the end. A second kernel merges the blocks' results. It starts
-// early, and on an H100 takes about as long as merging in a cluster does.
+// so it waits for no other until the end. A second kernel merges the blocks' results. On Hopper,
+// the blocks of a short cache do that themselves, as a cluster.
+//
+// A short call takes about 7 cycles for each instruction from a warp's start to its end.
 #pragma once
 
 #include "common/attention/faults.h"
 #include "cuda/attention/forward_rows.cuh"
 #include "cuda/attention/sm80_decode_products.cuh"
+#include "cuda/cluster.cuh"
 
 namespace torchkeel::cuda {
 namespace decode {
 
 constexpr int kRows = 16, kStages = 3, kMostWarps = 8;
+static_assert(cluster::kMostBlocks <= kMostWarps);
 
 template <class Stored, int kHead>
 union WarpMemory {
   alignas(128) char ring[2 * kStages][Products<Stored, kHead>::Tile::kBytes];
   // Attention over the warp's keys. The padding spreads its writes over all banks.
   struct {
-    float out[kRows][kHead + 8];
+    float4 out[kRows][kHead / 4 + 2];
     RowSoftmax<float> softmax[kRows];
+    RowSoftmax<float> of_block[kRows];  // once the first warp's `out` is the block's
   } result;
 };
 
@@ -33,27 +38,27 @@ struct Piece {
   RowSoftmax<float> softmax;
 };
 
-template <class Memory>
-__device__ __forceinline__ Piece merge_warps(const Memory* memory, float factor, int row, int col) {
+// Of `piece(i)` for each i below `count`, which is a number of warps or of a cluster's blocks.
+template <class Read>
+__device__ __forceinline__ Piece merged(int count, float factor, Read piece) {
   Piece pieces[kMostWarps];
   gpu::OnlineSoftmax<float, FastMath> softmax;
 #pragma unroll
   for (int i = 0; i < kMostWarps; ++i) {
-    const auto& from = memory[lesser(i, warps() - 1)].result;
-    pieces[i] = {*reinterpret_cast<const float4*>(&from.out[row][col]), from.softmax[row]};
+    pieces[i] = i < count ? piece(i) : Piece{{}, {-kInfinity<float>, 0}};
     softmax.peak = fmaxf(softmax.peak, pieces[i].softmax.peak);
   }
   float4 out{};
 #pragma unroll
   for (int i = 0; i < kMostWarps; ++i) {
-    if (i == warps()) break;
     const float share = softmax.weight(pieces[i].softmax, factor);
     const float4 x = pieces[i].out;
     out = {out.x + share * x.x, out.y + share * x.y, out.z + share * x.z, out.w + share * x.w};
     softmax.sum += share;
   }
-  const float by = softmax.normaliser();
-  return {{out.x * by, out.y * by, out.z * by, out.w * by}, softmax.result()};
+  // The sum is 0, or else about 1 or more, which the quick forms take without loss.
+  const float by = softmax.sum == 0 ? 0 : __fdividef(1, softmax.sum);
+  return {{out.x * by, out.y * by, out.z * by, out.w * by}, {softmax.peak, __log2f(softmax.sum)}};
 }
 
 // Writes a piece to the output, or as a split's own where a second kernel merges them.
@@ -62,7 +67,7 @@ __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work&
   const AttentionProblem& p = launch.p;
   const int position = launch.tiling.position(w.row + row),
             head = launch.tiling.head(w, w.row + row);
-  if (w.partial >= 0) {
+  if (w.partial >= 0 && launch.partials.out != nullptr) {
     const int64_t index = launch.partial_index(w, position, head);
     *reinterpret_cast<float4*>(launch.partials.out + index * p.value_size + col) = piece.out;
     if (col == 0) launch.partials.softmax[index] = piece.softmax;
@@ -81,6 +86,7 @@ __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work&
 // itself, since a guard's launch would slow a short call down.
 __device__ __forceinline__ bool finds_fault(const AttentionLaunch& launch, const Work& w) {
   const AttentionProblem& p = launch.p;
+  if (launch.tiling.is_simple() && !p.pages) return has_bad_end(p, w.s.index, p.appended);
   if (p.q_starts) return false;
   const int page = find_bad_page(p, w.s, rows_in_use(p, w.s), w.split * blockDim.x + threadIdx.x,
                                  w.splits * blockDim.x);
@@ -106,10 +112,17 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
                          : Slot{};
   };
   const Heads tensors[] = {lane < kKeys ? p.k : p.v, p.v};
-  Slot slot = look_up(blocks->first);
+  Slot slot = p.pages ? look_up(blocks->first) : Slot{};
   auto fetch = [&](int ahead, int stage) TK_INLINE_LAMBDA {
     const int first = blocks.ahead(ahead).first;
-    if (first < w.end) {
+    if (first < w.end && !p.pages) {
+#pragma unroll
+      for (int t = 0; t < 2; ++t) {
+        (ring + (2 * stage + t))
+            .template load_rows<32>(t ? p.v : p.k, w.s.k, {first, w.end}, w.head, p.width(t),
+                                    policy);
+      }
+    } else if (first < w.end) {
       const Slot known = slot;
       slot = look_up(blocks.ahead(ahead + 1).first);
 #pragma unroll
@@ -156,7 +169,8 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
 #pragma unroll
     for (int e = 0; e < kHead / 2; ++e) {
       if (row_of(e) == r)
-        memory.result.out[row][products.column(e)] = sums[0][e] * totals.normaliser;
+        reinterpret_cast<float*>(memory.result.out[row])[products.column(e)] =
+            sums[0][e] * totals.normaliser;
     }
   }
 }
@@ -171,17 +185,50 @@ __global__ void __launch_bounds__(32 * kMostWarps)
   attend(launch, w, memory[threadIdx.x / 32], once);
   gpu::admit_successor();
   __syncthreads();
-  for (int i = threadIdx.x; i < w.rows * kHead / 4; i += blockDim.x) {
-    const int row = i / (kHead / 4), col = i % (kHead / 4) * 4;
-    if (col >= launch.p.value_size) continue;
-    write(launch, w, row, col, merge_warps(memory, launch.scoring.factor, row, col));
-  }
+  auto for_pieces = [&](int first, int step, auto f) TK_INLINE_LAMBDA {
+    for (int i = first; i < w.rows * kHead / 4; i += step) {
+      const int row = i / (kHead / 4), col = i % (kHead / 4) * 4;
+      if (col < launch.p.value_size) f(row, col);
+    }
+  };
+  const float factor = launch.scoring.factor;
+  const int blocks = cluster::size();
+  auto& own = memory[0].result;
+  for_pieces(threadIdx.x, blockDim.x, [&](int row, int col) TK_INLINE_LAMBDA {
+    const Piece piece = merged(warps(), factor, [&](int i) TK_INLINE_LAMBDA {
+      return Piece{memory[i].result.out[row][col / 4], memory[i].result.softmax[row]};
+    });
+    if (blocks == 1) return write(launch, w, row, col, piece);
+    own.out[row][col / 4] = piece.out;
+    if (col == 0) own.of_block[row] = piece.softmax;
+  });
+  if (blocks == 1) return;
+  cluster::sync();
+  for_pieces(w.split * blockDim.x + threadIdx.x, blocks * blockDim.x,
+             [&](int row, int col) TK_INLINE_LAMBDA {
+               write(launch, w, row, col, merged(blocks, factor, [&](int i) TK_INLINE_LAMBDA {
+                       const auto* other = cluster::in_block(i, &own);
+                       return Piece{other->out[row][col / 4], other->of_block[row]};
+                     }));
+             });
+  cluster::await_readers();
 }
 
 inline bool reads_once(const AttentionProblem& p) {
   const double bytes =
       1.0 * p.stored_size() * p.batch * mean_keys(p) * p.kv_heads * (p.head_size + p.value_size);
   return mean_queries(p) * p.group() <= kRows && gains_by_evicting_first(bytes);
+}
+
+// Among how many blocks a cluster shares a tile's keys, or at most 1 where that is slower. It
+// spares a launch or two, but leaves multiprocessors idle. A block takes `keys` in a step.
+inline int blocks_of_a_cluster(const AttentionProblem& p, int tiles, int keys,
+                               const Context& context) {
+  if (context.path < Path::kSm90 || p.splits > 0 || p.q_starts) return 1;
+  // A cluster lies in one group of multiprocessors, so not all of those can be filled.
+  const int most = lesser(cluster::kMostBlocks, context.multiprocessors * 3 / 4 / tiles);
+  const int steps = ceil_div(int(mean_keys(p)), keys), blocks = lesser(most, steps);
+  return steps <= blocks * greater(2, tiles * blocks / 8) ? blocks : 1;
 }
 
 }  // namespace decode
@@ -199,14 +246,21 @@ Served attention_decode_sm80(const AttentionProblem& p, const Context& context) 
   const bool is_short =
       p.splits == 0 && tiles <= context.multiprocessors &&
       mean_keys(p) <= (4 * tiles > context.multiprocessors ? 8 : 2) * kKeys * most;
+  allow_shared_memory(reinterpret_cast<const void*>(kernel<Stored, kHead>),
+                      context.shared_bytes - 1024, context);
+  if (const int blocks = is_short ? 1 : blocks_of_a_cluster(p, tiles, kKeys * most, context);
+      blocks > 1) {
+    const Tiling tiling(p, Owns::kQueries, kRows, p.group(), blocks, kKeys);
+    cluster::launch(kernel<Stored, kHead>, tiles, blocks, 32 * most, most * kWarpBytes, context,
+                    AttentionLaunch(p, tiling), reads_once(p));
+    return Served::kAndGuarded;
+  }
   // As two blocks, their starts and ends overlap.
   const int blocks_each = !is_short && most % 2 == 0 ? 2 : 1, warps = most / blocks_each;
   const Splits splits(p,
                       {kRows, p.group(), kKeys, blocks_each * context.multiprocessors,
                        (8 * tiles > context.multiprocessors ? 2 : 1) * kKeys * warps, !p.q_starts},
                       is_short ? 1 : p.splits, context);
-  allow_shared_memory(reinterpret_cast<const void*>(kernel<Stored, kHead>),
-                      context.shared_bytes - 1024, context);
   launch_blocks(kernel<Stored, kHead>, splits.works, 32 * warps, warps * kWarpBytes, context,
                 AttentionLaunch(p, splits), reads_once(p));
   const Served served = splits.merge(p, context);

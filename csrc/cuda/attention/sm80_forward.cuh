@@ -23,6 +23,10 @@ struct ForwardShape {
                        kThreads = 128;
   // A warp has kTiles of 16 rows. With two, each fragment of a key is used twice.
   static constexpr int kTiles = kIsNarrow ? 2 : 1, kRows = 64 * kTiles;
+  // Whether registers have room for the queries, which spares a fifth of the reads of shared
+  // memory.
+  static constexpr bool kHolds =
+      sizeof(T) == 2 && !kIsTuring<T> && kHead != 128 && kForm == Form::kPlain;
   using Own = SharedTile<T, kRows, kHead>;
   using Tile = SharedTile<T, kStep, kHead>;
   using Bytes = SharedTile<int8_t, kStep, kHead>;
@@ -113,6 +117,15 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const int row = threadIdx.x / 32 * 16 * kTiles;
   ForwardRows<T> rows[2] = {{tiling, w, row}, {tiling, w, row + 16}};
   for (int t = 0; t < kTiles && has_bytes; ++t) rows[t].descale(launch, w, w.head);
+  uint32_t held[kTiles][Shape::kHolds ? kHead / 4 : 1];
+  if constexpr (Shape::kHolds) {
+    wait_copies<1>(), __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kTiles * kHead / 4; i += 4) {
+      const int t = i / (kHead / 4), at = i % (kHead / 4);
+      queries.load_left(reinterpret_cast<uint32_t (&)[4]>(held[t][at]), row + 16 * t, at / 2);
+    }
+  }
   float sums[kTiles][kHead / 2] = {};
   using Runs = cuda::Runs<T, kHead / 2, Shape::kStep>;
   typename Runs::Totals totals[kTiles];
@@ -125,7 +138,11 @@ __global__ void __launch_bounds__(Shape::kThreads)
     await(keys, 0), fetch(spare, 0);
     float x[kTiles][kCount] = {};
     if (has_rows) {
-      multiply<Owns::kQueries>(x, queries, row, keys, 0);
+      if constexpr (Shape::kHolds) {
+        multiply(x, held, keys, 0);
+      } else {
+        multiply<Owns::kQueries>(x, queries, row, keys, 0);
+      }
 #pragma unroll
       for (int t = 0; t < kTiles; ++t) {
         rows[t].set_limits(launch);
@@ -157,6 +174,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
     }
   }
 
+  if (!kPlain) gpu::admit_successor();
 #pragma unroll
   for (int t = 0; t < kTiles; ++t) {
     runs[t].finish(sums[t]);

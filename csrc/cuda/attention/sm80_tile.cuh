@@ -56,9 +56,9 @@ struct SharedTile {
   }
 
   // Likewise for all rows, where they are adjacent in a tensor. Those past `rows` don't exist.
-  template <int kThreads>
+  template <int kThreads, class... Policy>
   __device__ __forceinline__ void load_rows(const Heads& tensor, const Extent& extent, Range rows,
-                                            int head, int width) const {
+                                            int head, int width, Policy... policy) const {
     const int row = threadIdx.x % kThreads / 8, piece = threadIdx.x % 8, left = rows.size() - row;
     const char* from = row_at(tensor, extent, rows.begin, head) + (row * tensor.row + 16 * piece);
     const uint32_t to = address + swizzled(row, piece);
@@ -66,9 +66,9 @@ struct SharedTile {
     for (int r = 0; r < kRows; r += kThreads / 8, from += kThreads / 8 * tensor.row) {
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
-        copy_or_clear(to + (chunk * kRows + r) * kChunkBytesPerRow,
+        copy_or_clear((to ^ r % 8 * 16) + (chunk * kRows + r) * kChunkBytesPerRow,
                       from + chunk * kChunkBytesPerRow,
-                      r < (has(8 * chunk + piece, width) ? left : 0));
+                      r < (has(8 * chunk + piece, width) ? left : 0), policy...);
       }
     }
   }

@@ -361,6 +361,21 @@ Served forward(const AttentionProblem& p, const Context& context) {
   return splits.merge(p, context);
 }
 
+// Steps of 144 keys are the widest that registers hold beside the queries. They are 3 to 5% faster,
+// once that outweighs the part of a tile's last block that has no keys.
+inline bool gains_by_wide_steps(const AttentionProblem& p) {
+  if (mean_seen(p) >= 2500) return true;
+  if (!p.is_simple() || p.cache_ends || p.left < p.k_rows) return false;
+  // In keys, over the last tiles of a sequence.
+  auto cost = [&](int step) {
+    int total = 0;
+    for (int rows = 0; rows < lesser(p.q_rows, 2500); rows += 128)
+      total += ceil_div(clamped(p.k_rows - rows + p.right, 0, p.k_rows), step) * (step + 16);
+    return total;
+  };
+  return cost(144) < cost(128);
+}
+
 }  // namespace sm90
 
 // The shapes that a batch's size chooses between have the same step, and so give the same bits.
@@ -391,9 +406,7 @@ Served attention_sm90(const AttentionProblem& p, const Context& context) {
       };
       if (p.widest() <= 96) return p.widest() <= 80 ? narrow(Widths<80>{}) : narrow(Widths<96>{});
       const bool is_small = small_tiles <= context.multiprocessors;
-      // The widest step that registers hold beside the queries. It is 3 to 5% faster, once that
-      // outweighs the part of its last block that has no keys.
-      if (mean_seen(p) >= 2500) {
+      if (gains_by_wide_steps(p)) {
         return is_small ? forward<T, ForwardShape<Sizes, kForm, 1, 144>>(p, context)
                         : forward<T, ForwardShape<Sizes, kForm, 2, 144>>(p, context);
       }

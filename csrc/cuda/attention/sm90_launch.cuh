@@ -23,13 +23,17 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   if (threadIdx.x / 4 == 8 && (threadIdx.x % 4 != 1 || P::kOwnTensors == 2 || P::kStagesOutput))
     cute::prefetch_tma_descriptor((threadIdx.x & 2 ? maps.streamed : maps.own) + threadIdx.x % 2);
   // Chunks that lie wholly past a head size are never loaded, and must read as zeros.
-  if (launch.p.head_size <= P::kHead - 64) {
+  if (launch.p.head_size <= P::kHead - 64 && threadIdx.x < 32 * P::kConsumerWarps) {
     auto* all = reinterpret_cast<uint4*>(shared.memory);
-    for (int i = threadIdx.x; i < P::kTileBytes / 16; i += P::kThreads) all[i] = {};
+    for (int i = threadIdx.x; i < P::kTileBytes / 16; i += 32 * P::kConsumerWarps) all[i] = {};
     cute::tma_store_fence();
   }
-  __syncthreads();
+  if constexpr (P::kOwnsKeys) __syncthreads();
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  if constexpr (!P::kOwnsKeys) {
+    if (warp != P::kConsumerWarps + kSchedules) await_group<P::kThreads - 32>(0);
+    if (warp == 0) signal_group<64>(kSetUp);
+  }
   // Two warpgroups have all the registers that they can address.
   constexpr bool kSharesOut = P::kThreads * P::kResident > 256;
   if (warp >= P::kConsumerWarps) {
@@ -39,7 +43,7 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
       if (job >= 4) return widen_slots<T>(shared, launch.p.bytes);
     }
     Loaders<P> loaders{shared, launch, maps};
-    job < 2 ? loaders.stream(job) : job == 2 ? loaders.load_own() : loaders.schedule();
+    job < 2 ? loaders.stream(job) : job == kSchedules ? loaders.schedule() : loaders.load_own();
   } else {
     if constexpr (kSharesOut) cutlass::arch::warpgroup_reg_alloc<P::kConsumerRegisters>();
     consume(shared, warp);

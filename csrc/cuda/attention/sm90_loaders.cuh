@@ -17,6 +17,10 @@ struct AttentionMaps {
   unsigned* counter;    // that blocks draw further tiles from, if there are any
 };
 
+// The job that draws work finds its first while the Pipeline is set up, and learns that it has been
+// at a barrier of its own. Tiles of keys have no registers to spare for that.
+inline constexpr int kSchedules = 3, kSetUp = 3;
+
 // Finds the sequences of tiles whose numbers only grow. A bisection takes longer than a short tile,
 // so each lane of a warp keeps the end of one of the next 32.
 class PartFinder {
@@ -50,9 +54,10 @@ struct Loaders {
     const bool leads = threadIdx.x % 32 == 0, is_planned = kCached && launch.plan != nullptr;
     RingPosition<1> at;
     PartFinder parts;
-    if (is_planned) gpu::await_predecessor();
-    if (kCached) gpu::admit_successor();
-    const unsigned count = is_planned ? launch.planned_works() : launch.tiling.count();
+    bool is_set_up = kOwnsKeys;
+    const bool is_even = is_planned && launch.even.holds(launch.p);
+    if (is_planned && !is_even) gpu::await_predecessor();
+    const unsigned count = is_planned ? launch.planned_works(is_even) : launch.tiling.count();
     // Where tiles wait for those with lower numbers, none is set aside for a block that may find no
     // room until others end.
     auto draw = [&](unsigned last) {
@@ -63,15 +68,17 @@ struct Loaders {
     auto find_part = [&](int tile) { return parts.find(launch, tile); };
     for (unsigned index = P::kIsOrdered ? draw(0) : blockIdx.x;; index = draw(index)) {
       Work w = index >= count ? Work{}
-               : is_planned   ? launch.planned_work(index)
+               : is_planned   ? launch.planned_work(index, is_even)
                               : launch.tiling.work(launch.p, index, find_part);
       if (index < count && w.rows <= 0) continue;
       // Boxes lie on a grid, so that none crosses a page. But one can be clipped at only one end.
       if (kPaged && w.streams() && w.end - w.begin < maps.box_rows)
         w.begin = greater(w.begin, first_seen(w));
       if (kMasked && launch.p.mask && w.streams()) trim<P::kOwns>(launch, w, kStep);
+      if (!is_set_up) await_group<64>(kSetUp), is_set_up = true;
       if (leads && kMasked) shared.queue.wait_drained(at);
       if (leads) shared.queued = {w}, shared.queue.filled[0].arrive();
+      if (kCached) gpu::await_predecessor(), gpu::admit_successor();
       if (index >= count) return;
       at.advance();
       // With a mask, finding a work takes too long to wait until it is needed.

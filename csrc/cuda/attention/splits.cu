@@ -9,10 +9,13 @@
 namespace torchkeel::cuda {
 namespace {
 
-// A plan has a thread for each part. It adds at most kMostWaves of Works, and twice as many are
-// splits.
-constexpr int kMostParts = 1024, kMostWaves = 4;
+// A plan has a thread for each part.
+constexpr int kMostParts = 1024;
 constexpr int kMergeWarps = gpu::faults::kThreads / 32, kMergeCols = 128;
+
+// The most Works that a plan adds. Twice as many are splits. A kernel may have a block for each,
+// and those that find none can delay its end.
+int most_added(int tiles, int workers) { return (4 * tiles <= workers ? 1 : 4) * workers; }
 
 struct Demand {
   int tiles, keys;
@@ -34,7 +37,7 @@ __device__ T warp_most(T value) {
 
 // How long the call takes if no Work has more than `most_keys`, in the time of a key. Called by a
 // whole warp.
-__device__ float estimate(const Demand* demands, int parts, int most_keys, int workers) {
+__device__ float estimate(const Demand* demands, int parts, int most_keys, int workers, int room) {
   constexpr int kStart = 96;
   float works = 0, added = 0, total = 0, longest = 0;
   for (int part = threadIdx.x % 32; part < parts; part += 32) {
@@ -47,35 +50,42 @@ __device__ float estimate(const Demand* demands, int parts, int most_keys, int w
   }
   works = warp_sum(works), added = warp_sum(added), total = warp_sum(total);
   longest = warp_most(longest);
-  if (added > kMostWaves * workers) return kInfinity<float>;
+  if (added > room) return kInfinity<float>;
   return fminf(ceilf(works / workers) * longest, fmaxf(total / workers, longest) + longest / 2);
 }
 
 // In the first block, each warp tries one number of splits for the longest sequence, and the plan
 // takes the best. Each other block fills one of the `faults`.
 __global__ void __launch_bounds__(kMostParts)
-    plan_kernel(const AttentionProblem p, const Tiling tiling, const Workers workers, Share* plan,
-                Faults faults) {
+    plan_kernel(const AttentionProblem p, const Tiling tiling, const Workers workers, int room,
+                const EvenPlan even, Share* plan, Faults faults) {
   __shared__ Demand demands[kMostParts];
   __shared__ float times[32];
   __shared__ int longest[32];
   __shared__ int3 totals[32];
   gpu::admit_successor();
   if (blockIdx.x > 0) {
-    const bool is_bad = gpu::faults::finds(p, blockIdx.x - 1, kMostParts);
-    if (threadIdx.x == 0) faults.found[blockIdx.x - 1] = is_bad;
+    const int index = blockIdx.x - 1;
+    const bool is_plain = tiling.is_simple() && !p.pages;
+    const bool is_bad =
+        is_plain ? has_bad_end(p, index, p.appended) : gpu::faults::finds(p, index, kMostParts);
+    if (threadIdx.x == 0) faults.found[index] = is_bad;
     return;
   }
   const int part = threadIdx.x, lane = part % 32, warp = part / 32, parts = p.parts();
   Demand own{};
   int rows = 0;
   if (part < parts) {
-    const Sequence s = p.sequence(part);
+    const Sequence s = tiling.is_simple() ? p.simple_sequence(part) : p.sequence(part);
     const Band band = p.keys_seen(s);
     const int tiles = tiling.first_tile(p, part + 1) - tiling.first_tile(p, part);
     rows = s.q.length * p.heads;
     own = {greater(tiles, 0) * tiling.heads(), rows > 0 ? band.length - band.first(0) : 0,
            lesser(s.q.length * workers.fold, workers.rows)};
+  }
+  if (even.holds(p)) {
+    if (part <= parts) plan[part] = even.share(p, part);
+    return;
   }
   demands[part] = own;
   if (const int keys = warp_most(own.keys); lane == 0) longest[warp] = keys;
@@ -86,9 +96,10 @@ __global__ void __launch_bounds__(kMostParts)
     const int splits = trial < 16 ? trial + 1 : 16 + (trial - 15) * (kMostSplits - 16) / 16;
     return greater(ceil_div(of_all, splits), workers.least_keys);
   };
-  if (const float time = estimate(demands, parts, most_keys(warp), workers.count); lane == 0)
+  if (const float time = estimate(demands, parts, most_keys(warp), workers.count, room); lane == 0)
     times[warp] = time;
   __syncthreads();
+  if (32 * warp > parts) return;
 
   const int best = __ffs(__ballot_sync(~0u, -times[lane] == warp_most(-times[lane]))) - 1;
   const int splits = own.splits(most_keys(best)), merged = splits > 1 ? rows : 0;
@@ -169,20 +180,24 @@ __global__ void __launch_bounds__(32 * kMergeWarps, 32 / kAtOnce)
   gpu::await_predecessor();
 }
 
+// Sequences of one length need only enough splits to fill their last wave.
+int for_equal_lengths(const AttentionProblem& p, int tiles, const Workers& workers) {
+  const int many = choose_splits(p, tiles, workers.count, workers.least_keys);
+  for (int splits = 1; splits < many && 2 * tiles > workers.count; ++splits) {
+    const int64_t works = int64_t{tiles} * splits;
+    if (works >= 0.9 * round_up(works, workers.count)) return splits;
+  }
+  return many;
+}
+
 int choose(const AttentionProblem& p, const Workers& workers, int wanted) {
   if constexpr (!keel::receipt::has_family(family_name(Family::kDecode))) return 1;
   if (wanted > 0) return wanted;
   if (mean_keys(p) <= 4 * workers.least_keys) return 1;
   const int tiles = Tiling(p, Owns::kQueries, workers.rows, workers.fold).count();
-  const bool is_ragged = p.cache_ends || p.cache_begins || p.q_starts;
-  if (is_ragged && p.batch > 2 && p.parts() < kMostParts && tiles <= 32 * workers.count) return 0;
-  // Sequences of one length need only enough splits to fill their last wave.
-  const int many = choose_splits(p, tiles, workers.count, workers.least_keys);
-  for (int splits = 1; splits < many && 2 * tiles > workers.count && !is_ragged; ++splits) {
-    const int64_t works = int64_t{tiles} * splits;
-    if (works >= 0.9 * round_up(works, workers.count)) return splits;
-  }
-  return many;
+  if (!(p.cache_ends || p.cache_begins || p.q_starts)) return for_equal_lengths(p, tiles, workers);
+  if (p.batch > 2 && p.parts() < kMostParts && tiles <= 32 * workers.count) return 0;
+  return choose_splits(p, tiles, workers.count, workers.least_keys);
 }
 
 }  // namespace
@@ -196,9 +211,14 @@ Splits::Splits(const AttentionProblem& p, const Workers& workers, int wanted,
     partials = gpu::allocate_partials<float>(p, count_, context);
     return;
   }
-  works += kMostWaves * workers.count;
+  if (p.is_simple()) {
+    const int splits = for_equal_lengths(p, works, workers);
+    even = {splits, splits * workers.least_keys, workers.count, works / p.batch * splits};
+  }
+  const int room = most_added(works, workers.count);
+  works += room;
   const int64_t tile_rows = lesser(workers.rows, int64_t{p.q_rows} * workers.fold);
-  const int64_t rows = 2 * kMostWaves * workers.count * tile_rows;
+  const int64_t rows = 2 * room * tile_rows;
   float* const memory =
       context.allocator.get<float>(rows * (p.value_size + 2) + 5 * (p.parts() + 1));
   partials = {memory, reinterpret_cast<RowSoftmax<float>*>(memory + rows * p.value_size)};
@@ -206,7 +226,7 @@ Splits::Splits(const AttentionProblem& p, const Workers& workers, int wanted,
   faults_ = {reinterpret_cast<int*>(plan + p.parts() + 1),
              workers.guard || may_have_bad_lengths(p) ? 0 : gpu::faults::blocks_for(p)};
   gpu::launch_kernel(plan_kernel, 1 + faults_.count, kMostParts, 0, context, p, tiling, workers,
-                     plan, faults_);
+                     room, even, plan, faults_);
 }
 
 gpu::Served Splits::merge(const AttentionProblem& p, const Context& context) const {

@@ -19,6 +19,32 @@ struct Share {
   int splits;  // in the last line it is 0, and free for a kernel to count in
 };
 
+// The plan where sequences turn out to be about equally long. Each block sees that for itself, and
+// starts 2 microseconds before the plan's kernel could tell it.
+struct EvenPlan {
+  int splits;  // 0 where the problem is not simple
+  int least_keys;
+  int first_wave;  // later Works find the plan made
+  Divisor works;   // of a sequence
+
+#if defined(__CUDACC__)
+  // Called by a whole warp.
+  __device__ __forceinline__ bool holds(const AttentionProblem& p) const {
+    if (splits == 0) return false;
+    const int first = p.simple_sequence(0).k.length;
+    bool is_near = first >= least_keys;
+    for (int i = threadIdx.x % 32; i < p.batch; i += 32)
+      is_near &= abs(p.simple_sequence(i).k.length - first) <= first / 32;
+    return __all_sync(~0u, is_near);
+  }
+#endif
+
+  TK_INLINE Share share(const AttentionProblem& p, int part) const {
+    const int rows = splits > 1 ? part * p.q_rows * p.heads : 0;
+    return {part * works, rows, rows * splits, part < p.batch ? splits : 0};
+  }
+};
+
 // What the guard's blocks have found, by part.
 struct Faults {
   int* found;
@@ -52,6 +78,7 @@ class Splits {
   Partials<float> partials{};
   Share* plan = nullptr;
   int works;  // with a plan, at most
+  EvenPlan even{};
 };
 
 // Whether a call reads many keys for few queries, and is free to sum them in any grouping.

@@ -24,12 +24,12 @@ __device__ __forceinline__ void spoil(void* data, int64_t bytes) {
 
 // Whether a block finds a fault in what it takes, as number `index` of `blocks_for`.
 __device__ __forceinline__ bool finds(const AttentionProblem& p, int index, int threads) {
-  const Sequence s = p.sequence(index);
   bool is_bad = false;
   if (p.q_starts && index == 0) {
     for (int i = threadIdx.x; i <= p.batch; i += threads) is_bad |= is_bad_start(p, i);
-  } else {
-    is_bad = has_bad_bounds(p, s) || has_bad_length(p, index) ||
+  } else if (threadIdx.x == 0 || p.pages) {
+    const Sequence s = p.sequence(index);
+    is_bad = (threadIdx.x == 0 && (has_bad_bounds(p, s) || has_bad_length(p, index))) ||
              find_bad_page(p, s, rows_in_use(p, s), threadIdx.x, threads) >= 0;
   }
   return sync_any(is_bad);
@@ -73,7 +73,9 @@ __global__ void __launch_bounds__(kThreads)
 template <Family kFamily>
 void guard(const AttentionProblem& p, const Results& all, const Context& context) {
   const int blocks = faults::blocks_for(p);
-  if (blocks == 0 || p.lse_count() + all.at[1].bytes == 0) return;
+  int64_t written = p.lse_count();
+  for (const auto& result : all.at) written += result.bytes;
+  if (blocks == 0 || written == 0) return;
   launch_early(TK_KERNEL(faults::guard_kernel<kFamily>), dim3(blocks), faults::kThreads, 0, context,
                p, all);
 }

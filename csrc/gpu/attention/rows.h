@@ -43,7 +43,7 @@ struct Results {
 };
 
 // Follows the other kernels, and turns what a bad index has touched into NaN. `all` are backward's
-// gradients, with q's and k's first.
+// gradients.
 template <Family>
 void guard(const AttentionProblem&, const Results& all, const Context&);
 
