@@ -19,9 +19,11 @@ struct Attention {
   Layout layout;
   ScoreArguments scores;
   PairArguments pairs;
-  bool heads_first;  // in the output's memory
+  bool heads_first = false;  // in the output's memory
   Descales descales;
-  bool deterministic;
+  bool deterministic = false;
+
+  Attention(Tensor q, Tensor k, Tensor v) : q(std::move(q)), k(std::move(k)), v(std::move(v)) {}
 
   // In the order of TK_FORWARD.
   explicit Attention(Stack& stack) : q(stack.next()), k(stack.next()), v(stack.next()) {
@@ -69,6 +71,36 @@ struct Attention {
 void forward(Stack& stack) {
   const auto [out, lse] = Attention(stack).run(nullptr);
   stack.give(out, lse);
+}
+
+// A view of [batch, heads, length, head size] as [batch, length, heads, head size], or the reverse.
+Tensor with_heads_moved(const Tensor& tensor) {
+  KEEL_CHECK(tensor.dim() == 4, "attention: found ", describe(tensor.sizes()),
+             ", which must have four dimensions.");
+  const keel::Sizes n = tensor.sizes(), by = tensor.strides();
+  const int64_t sizes[] = {n[0], n[2], n[1], n[3]}, strides[] = {by[0], by[2], by[1], by[3]};
+  AtenTensorHandle view = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(tensor.get(), 4, sizes, strides, 0, &view));
+  return Tensor(view);
+}
+
+// Forward for torchkeel/_ops/attention/quick.py, which tells of the arguments.
+void by_heads(Stack& stack) {
+  const Tensor q = stack.next(), k = stack.next(), v = stack.next();
+  Optional pairs, used;
+  ScoreArguments scores{};
+  bool as_torch, groups;
+  stack.read(pairs, used, scores.scale, scores.left, scores.right, as_torch, groups);
+  scores.top_left = as_torch && scores.right >= 0;
+  Attention given(with_heads_moved(q), with_heads_moved(k), with_heads_moved(v));
+  KEEL_CHECK(byte_type_of(k) == ByteType::kNone && (groups || k.size(1) == q.size(1)),
+             "attention: k must have the dtype of q, and without groups its heads.");
+  given.scores = scores, given.layout.k_used = used;
+  if (pairs)
+    (pairs->scalar_type() == ScalarType::Bool ? given.pairs.mask : given.pairs.bias) = pairs;
+  given.heads_first = as_torch && q.is_contiguous();
+  const Tensor out = std::get<0>(given.run(nullptr));
+  stack.give(as_torch ? with_heads_moved(out) : out);
 }
 
 void training(Stack& stack) {
@@ -228,6 +260,9 @@ void with_cache(Stack& stack) {
 // training, which also gives each query's RowSoftmax.
 STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
   m.def("attention_forward(" TK_FORWARD ") -> (Tensor, Tensor)");
+  m.def(
+      "_attention_by_heads(Tensor q, Tensor k, Tensor v, Tensor? pairs, Tensor? seqused_k, "
+      "float? scale, int left, int right, bool as_torch, bool groups) -> Tensor");
   m.def("attention_training(" TK_FORWARD ") -> (Tensor, Tensor, Tensor)");
   m.def(
       "attention_backward(Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, Tensor "
@@ -249,6 +284,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
 
 KEEL_LIBRARY_IMPL(torchkeel, m) {
   m.impl("attention_forward", boxed<forward>);
+  m.impl("_attention_by_heads", boxed<by_heads>);
   m.impl("attention_training", boxed<training>);
   m.impl("attention_backward", boxed<backward>);
   m.impl("attention_decode", boxed<with_cache<false, false>>);

@@ -11,6 +11,11 @@ from .masks import BlockMask
 
 __all__ = ["attention"]
 
+_OPTIONAL = (
+    *("bias", "sinks", "cu_seqlens_q", "cu_seqlens_k", "seqused_q", "seqused_k"),
+    *("q_descale", "k_descale", "v_descale"),
+)
+
 
 def attention(
     q: Tensor,
@@ -70,23 +75,28 @@ def attention(
     """
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         calls.check_tensors(q=q, k=k, v=v)
-    optional = {
-        "bias": bias,
-        "sinks": sinks,
-        "cu_seqlens_q": cu_seqlens_q,
-        "cu_seqlens_k": cu_seqlens_k,
-        "seqused_q": seqused_q,
-        "seqused_k": seqused_k,
-        "q_descale": q_descale,
-        "k_descale": k_descale,
-        "v_descale": v_descale,
-    }
-    for name, value in optional.items():
-        if value is not None and not isinstance(value, Tensor):
-            calls.check_tensors(**{name: value})
-    for name, number in ("scale", scale), ("softcap", softcap), ("dropout", dropout):
-        if number is not None and type(number) is not float:
-            calls.check_constant(name, number)
+    optional = (
+        bias,
+        sinks,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        seqused_q,
+        seqused_k,
+        q_descale,
+        k_descale,
+        v_descale,
+    )
+    has_more = mask is not None or deterministic
+    for value in optional:
+        if value is not None:
+            has_more = True
+            if not isinstance(value, Tensor):
+                given = zip(_OPTIONAL, optional, strict=True)
+                calls.check_tensors(**{name: each for name, each in given if each is not None})
+    if scale is not None or softcap is not None or type(dropout) is not float:
+        for name, number in ("scale", scale), ("softcap", softcap), ("dropout", dropout):
+            if number is not None and type(number) is not float:
+                calls.check_constant(name, number)
     if softcap is not None and softcap < 0:
         raise ValueError(
             f"attention: softcap is {softcap}, but must be above 0. None turns it off."
@@ -94,20 +104,20 @@ def attention(
     left, right = (-1, -1) if window is None else calls.limits(window)
     if sinks is not None and sinks.is_floating_point():
         sinks = sinks.to(torch.float64 if q.dtype == torch.float64 else torch.float32)
-    mask, mask_patterns, mask_span = _mask_arguments(mask, q, cu_seqlens_q)
-    more = calls.Extras(
-        mask=mask,
-        mask_patterns=mask_patterns,
-        mask_span=mask_span,
-        bias=bias,
-        sinks=sinks,
-        seqused_q=seqused_q,
-        seqused_k=seqused_k,
-        q_descale=q_descale,
-        k_descale=k_descale,
-        v_descale=v_descale,
-        deterministic=deterministic,
-    )
+    more: calls.Extras | tuple[()] = ()
+    if has_more:
+        pairs = _mask_arguments(mask, q, cu_seqlens_q)
+        more = calls.Extras(
+            *pairs,
+            bias=bias,
+            sinks=sinks,
+            seqused_q=seqused_q,
+            seqused_k=seqused_k,
+            q_descale=q_descale,
+            k_descale=k_descale,
+            v_descale=v_descale,
+            deterministic=deterministic,
+        )
     scoring = scale, softcap or 0.0, left, 0 if causal else right
     outputs = calls.attend(
         q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more
@@ -115,7 +125,7 @@ def attention(
     return outputs if return_lse else outputs[0]
 
 
-def _mask_arguments(mask: Any, q: Tensor, starts: Tensor | None) -> tuple[Tensor | None, ...]:
+def _mask_arguments(mask: Any, q: Tensor, starts: Tensor | None) -> tuple[Any, Any, Any]:
     if mask is None or isinstance(mask, Tensor):
         return mask, None, None
     if isinstance(mask, BlockMask):

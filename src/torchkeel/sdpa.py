@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._core import kernels, modes
-from ._ops.attention import calls
+from ._ops.attention import calls, quick
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -43,15 +43,18 @@ def scaled_dot_product_attention(
     Returns:
         `[..., heads, queries, head size of value]`, with 0 for a query that sees no key.
     """
+    if type(dropout_p) is float and dropout_p == 0:
+        limits = -1, 0 if is_causal else -1
+        out = quick.attend(query, key, value, attn_mask, None, scale, limits, True, enable_gqa)
+        if out is not None:
+            return out
     if not (isinstance(query, Tensor) and isinstance(key, Tensor) and isinstance(value, Tensor)):
         calls.check_tensors(query=query, key=key, value=value)
     if query.is_nested or key.is_nested or value.is_nested:
         kernels.check_plain(_NAME, query, key, value)
     if modes.autocasts(query):
         query, key, value = modes.autocast_inputs(query, key, value)
-    are_ready = _are_ready(query, key, value, enable_gqa)
-    if not are_ready:
-        _check_inputs(query, key, value)
+    _check_inputs(query, key, value)
     if scale is not None and type(scale) is not float:
         calls.check_constant("scale", scale)
     top_left = is_causal
@@ -69,8 +72,6 @@ def scaled_dot_product_attention(
         out, _ = calls.attend(q, k, v, (None, None, None), None, dropout, scoring, more)
         return out.transpose(1, 2) * 0 if dropout_p == 1 else out.transpose(1, 2)
 
-    if are_ready and attn_mask is None:
-        return attend(query, key, value, None)
     rank = max(query.dim(), key.dim(), value.dim())
     query, key, value = _broadcast(query, key, value, max(rank, 4), enable_gqa)
     if attn_mask is not None:
@@ -82,19 +83,6 @@ def scaled_dot_product_attention(
     else:
         out = _by_batches(attend, query, key, value, attn_mask)
     return out if rank >= 4 else out.view(out.shape[-rank:])
-
-
-def _are_ready(query: Tensor, key: Tensor, value: Tensor, groups: bool) -> bool:
-    """Whether the kernels take them as they are. Seeing that spares a quarter of a small call."""
-    shape, of_keys = query.shape, key.shape
-    if len(shape) != 4 or len(of_keys) != 4 or of_keys != value.shape or 0 in (*shape, of_keys[1]):
-        return False
-    return (
-        (shape[0] == of_keys[0] and shape[3] == of_keys[3])
-        and (shape[1] == of_keys[1] or (groups and shape[1] % of_keys[1] == 0))
-        and query.dtype == key.dtype == value.dtype
-        and query.device == key.device == value.device
-    )
 
 
 def _check_inputs(query: Tensor, key: Tensor, value: Tensor) -> None:

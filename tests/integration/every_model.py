@@ -30,7 +30,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers.models.auto import modeling_auto
 
 import torchkeel
-from torchkeel.transformers import _plan
+from torchkeel.transformers import _attention, _plan
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MOST_PARAMETERS = 70e6
@@ -126,7 +126,7 @@ def runnable(forms, auto, inputs, run, errors):
 def ours(make, auto, run, given, eager):
     try:
         model = build(make, "torchkeel", auto)
-        spy = mock.patch.object(torchkeel.attend, "attention", wraps=torchkeel.attend.attention)
+        spy = mock.patch.object(_attention, "check_keywords", wraps=_attention.check_keywords)
         with spy as attention, warnings.catch_warnings(record=True) as said:
             warnings.filterwarnings("always", ".*would never call torchkeel")
             same = agree(run(model, given), eager)

@@ -17,6 +17,7 @@ Q = X.view(1, 4, 1, 4)
 CALLS = {
     "grouped_mm": lambda: torchkeel.grouped_mm(X, X[None], offs=OFFS),
     "attention_forward": lambda: torchkeel.flash_attn.flash_attn_func(Q, Q, Q),
+    "attention_forward, as SDPA": lambda: torchkeel.scaled_dot_product_attention(Q, Q, Q),
     "attention_decode": lambda: torchkeel.flash_attn.flash_attn_with_kvcache(Q, Q, Q),
     "linalg_cholesky": lambda: torchkeel.linalg.cholesky(X),
 }
@@ -36,7 +37,7 @@ def test_a_mode_sees_the_operator(name, mode, method):
 
     with type("Watcher", (mode,), {method: watch})():
         CALLS[name]()
-    assert seen.count(getattr(torch.ops.torchkeel, name).default) == 1
+    assert seen.count(getattr(torch.ops.torchkeel, name.split(",")[0]).default) == 1
 
 
 def test_dynamo_may_start_inside_it():

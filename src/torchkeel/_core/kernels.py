@@ -10,10 +10,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from . import flops, native
-from .modes import below_autograd, device_type
+from .modes import below_autograd, device_type, dispatch_modes
 
 _call_boxed = getattr(torch._C, "_dispatch_call_boxed", None)
-_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 
 # What to do, once, before the first call on a type of device.
 ON_FIRST_USE: dict[str, Callable[[], None]] = native.first_use_warnings()
@@ -24,6 +23,12 @@ def note_use(first: object) -> None:
         action()
 
 
+def boxed(op: Any) -> Callable[..., Any]:
+    """`op`, without the search of each argument for `__torch_function__`."""
+    handle = getattr(op, "_handle", None)
+    return partial(_call_boxed, handle) if _call_boxed and handle else op
+
+
 def direct(
     op: Any, translate: Callable[[RuntimeError], RuntimeError], in_graph: Callable[..., Any]
 ) -> Callable[..., Any]:
@@ -32,20 +37,18 @@ def direct(
     It skips the operator's autograd kernel, which would double the cost of a small call. After a
     graph break dynamo starts again in inner frames, and then finds `in_graph`.
     """
-    handle = getattr(op, "_handle", None)
-    # This spares the search of each argument for `__torch_function__`.
-    boxed = partial(_call_boxed, handle) if _call_boxed and handle else op
+    plain = boxed(op)
 
     def call(*arguments: Any) -> Any:
         if is_dynamo_compiling():
             return in_graph(*arguments)
         if ON_FIRST_USE:
             note_use(arguments[0])
-        if _dispatch_modes():
+        if dispatch_modes():
             flops.announce()
         try:
             with below_autograd():
-                return (op if has_torch_function(arguments) else boxed)(*arguments)
+                return (op if has_torch_function(arguments) else plain)(*arguments)
         except RuntimeError as error:
             check_plain(op._opname, *arguments)
             raise translate(error) from None

@@ -12,6 +12,10 @@ from torch.autograd import forward_ad
 below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", contextlib.nullcontext)
 _transforms_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 _any_autocast = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
+_any_requires_grad = getattr(torch._C, "_any_requires_grad", lambda *values: True)
+dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+_function_modes = getattr(torch._C, "_is_torch_function_mode_enabled", lambda: True)
+_is_tracing = getattr(torch._C, "_is_tracing", lambda: True)
 
 
 def device_type(tensor: Tensor) -> str:
@@ -34,6 +38,18 @@ def in_forward_mode() -> bool:
 def is_transformed() -> bool:
     """Whether forward-mode autograd or a torch.func transform may be watching the call."""
     return getattr(forward_ad, "_current_level", 0) >= 0 or _transforms_active()
+
+
+def is_watched(*tensors: Tensor | None) -> bool:
+    """Whether anything may record or change an eager call on these plain tensors."""
+    return bool(
+        (torch.is_grad_enabled() and _any_requires_grad(*tensors))
+        or _any_autocast()
+        or dispatch_modes()
+        or _function_modes()
+        or _is_tracing()
+        or is_transformed()
+    )
 
 
 def has_tangents(values: Iterable[Any]) -> bool:

@@ -61,8 +61,11 @@ def attention(
             trains = dropout > 0 or modes.needs_gradient((query, key, value, s_aux, sinks))
             can_page = not trains and key.dtype == value.dtype
             calls = _planned(module, mask, more, key.shape[1] if can_page else 0)
-            if mask is shared and len(calls) == 1 and Repeat.can_make(calls[0], query):
+            is_one = mask is shared and len(calls) == 1 and not trains
+            if is_one and Repeat.can_make(calls[0], query):
                 mask.repeat = Repeat(calls[0], query, key, more)
+                if (first := mask.repeat(query, key, value, scaling, more)) is not None:
+                    return first, None
         else:
             calls = [_masked(_told(mask, more), query, dense, position_bias)]
 

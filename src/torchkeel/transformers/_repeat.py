@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._ops.attention import calls
+from .._ops.attention import calls, quick
 
 _OPTIONS = frozenset({"window", "mask", "seqused_k"})
 
@@ -18,7 +18,7 @@ class Repeat:
         self._asked = q.shape, k.shape, q.device, *more
         self._values = tuple(more.values())
         self._limits = calls.limits(call["window"])
-        self._extras = calls.Extras(mask=call["mask"], seqused_k=call["seqused_k"])
+        self._mask, self._used = call["mask"], call["seqused_k"]
 
     @staticmethod
     def can_make(call: dict[str, Any], q: Tensor) -> bool:
@@ -28,10 +28,8 @@ class Repeat:
     def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, more: dict[str, Any]
     ) -> Tensor | None:
-        """The layer's output, or None if it asks for something else."""
+        """The layer's output, or None if it asks for something else or needs the usual way."""
         asked = q.shape, k.shape, q.device, *more
         if asked != self._asked or not all(map(is_, more.values(), self._values)):
             return None
-        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-        scoring = scale, 0.0, *self._limits
-        return calls.attend(q, k, v, (None, None, None), None, 0.0, scoring, self._extras)[0]
+        return quick.attend(q, k, v, self._mask, self._used, scale, self._limits, False, True)

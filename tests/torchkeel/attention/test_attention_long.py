@@ -134,7 +134,7 @@ def test_deterministic_gradients_over_many_keys(real_gpu, size, case):
     assert all(all(map(torch.equal, first, other)) for other in others)
 
 
-@pytest.mark.parametrize(("size", "keys"), [*((n, 601) for n in (64, 72, 96, 128)), (128, 2601)])
+@pytest.mark.parametrize(("size", "keys"), [*((n, 601) for n in (64, 72, 96, 128)), (128, 563), (128, 2601)])
 @pytest.mark.parametrize("options", [{}, CAUSAL], ids=str)
 def test_a_sequence_has_the_same_bits_in_a_batch_that_fills_the_gpu(real_gpu, size, keys, options):
     call = Call([601] * 16, [keys] * 16, size=size, options=options)
@@ -211,6 +211,28 @@ def test_caches_of_unequal_length(real_gpu, size, page_size, queries, heads):
     step.check(real_gpu, torch.bfloat16)
 
 
+@pytest.mark.parametrize("size", [64, 128, 256, 512])
+@pytest.mark.parametrize("page_size", [0, 16])
+@pytest.mark.parametrize(
+    ("batch", "queries", "heads"),
+    [(8, 1, (8, 2)), (40, 1, (8, 8)), (8, 5, (14, 2)), (8, 1, (64, 1)), (3, 70, (6, 2))],
+    ids=str,
+)
+def test_caches_of_nearly_equal_length(real_gpu, size, page_size, batch, queries, heads):
+    ends = [(9000 if batch < 40 else 1100) - i * 7 % 30 for i in range(batch)]
+    step = Step([queries] * batch, ends, heads, size, None, False, page_size, appends=False)
+    step.check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize("stored", [None, torch.int8], ids=str)
+@pytest.mark.parametrize("size", [48, 128, 256])
+@pytest.mark.parametrize("page_size", [0, 16])
+@pytest.mark.parametrize("ends", [[700], [1500, 3], [1100, 0, 517, 1030]], ids=str)
+def test_caches_that_a_cluster_takes(real_gpu, stored, size, page_size, ends):
+    step = Step([3] * len(ends), ends, (20, 4), size, stored, False, page_size, options=CAUSAL)
+    step.check(real_gpu, torch.float16)
+
+
 @pytest.mark.parametrize("stored", [None, *BYTES], ids=str)
 @pytest.mark.parametrize("size", [64, 128, 256])
 @pytest.mark.parametrize("window", [-1, 1001])
@@ -230,12 +252,26 @@ def test_one_long_cache_among_short_ones(real_gpu, batch, heads):
 
 
 @pytest.mark.parametrize("queries", [1, 9])
-def test_sinks_and_a_mask_over_caches_of_unequal_length(real_gpu, queries):
-    call = Masked([queries] * 8, [5000] * 8, 8, 2, 64, used_k=SKEWED)
+@pytest.mark.parametrize("used", [SKEWED, [5000, 4990] * 4, [900, 1]], ids=str)
+def test_sinks_and_a_mask_over_caches_of_unequal_length(real_gpu, queries, used):
+    batch, keys = len(used), max(used)
+    call = Masked([queries] * batch, [keys] * batch, 8, 2, 64, used_k=used)
     call.sinks = torch.full((8,), 6.0, device=real_gpu)
     call.check(real_gpu, torch.bfloat16)
-    call.mask = torch.rand(8, 1, 1, 5000, device=real_gpu) < 0.5
+    call.mask = torch.rand(batch, 1, 1, keys, device=real_gpu) < 0.5
     call.check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize(("batch", "keys"), [(2, 1000), (8, 9000)])
+@pytest.mark.parametrize("heads", [8, 128])
+def test_a_length_past_its_cache_spoils_its_sequence_alone(real_gpu, batch, keys, heads):
+    q, k = (torch.randn(batch, *n, 64, device=real_gpu).half() for n in [(1, heads), (keys, 2)])
+    ends = torch.full([batch], keys, device=real_gpu)
+    sound = flash_attn_with_kvcache(q, k, k, cache_seqlens=ends)
+    ends[1] += 1
+    sound[1] = torch.nan
+    found = flash_attn_with_kvcache(q, k, k, cache_seqlens=ends)
+    torch.testing.assert_close(found, sound, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("heads", [(8, 2), (64, 1)], ids=str)

@@ -26,12 +26,14 @@ def theirs(*arguments, **options):
 
 
 def compare(inputs, *rest, **options):
-    """The output, and the gradients of `inputs`."""
+    """The output and the gradients of `inputs`, and then the output of a call with none."""
 
     def results(function, tensors):
         return with_gradients(lambda *t: (function(*t, *rest, **options),), tensors)
 
-    assert_matches(results(sdpa, inputs), expect(lambda *t: results(theirs, t), *inputs))
+    expected = expect(lambda *t: results(theirs, t), *inputs)
+    assert_matches(results(sdpa, inputs), expected)
+    assert_matches([sdpa(*inputs, *rest, **options)], expected[:1])
 
 
 def test_the_signature_is_torchs():
@@ -145,6 +147,33 @@ def test_the_kernels_get_the_inputs_themselves(any_device, mask_batch):
     with Watch():
         sdpa(q, k, k, mask)
     assert seen == {t.untyped_storage().data_ptr() for t in (q, k, mask)}
+
+
+@pytest.mark.parametrize("needing", ["query", "key", "value", "attn_mask"])
+def test_any_one_input_may_need_a_gradient(needing):
+    names = "query", "key", "value", "attn_mask"
+    given = {name: torch.randn(1, 2, 8, 8).requires_grad_(name == needing) for name in names}
+    found, expected = (
+        torch.autograd.grad(function(**given).square().sum(), given[needing])
+        for function in (sdpa, theirs)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+def test_a_trace_that_was_made_with_no_gradient_has_one():
+    q = torch.randn(1, 2, 8, 8)
+    traced = torch.jit.trace(lambda q: sdpa(q, q, q), q)
+    found, expected = (
+        torch.autograd.grad(function(q.requires_grad_()).square().sum(), q)
+        for function in (traced, lambda q: theirs(q, q, q))
+    )
+    torch.testing.assert_close(found, expected)
+
+
+def test_inputs_that_start_inside_their_memory(device):
+    q, k, v = torch.randn(2, 11, 3, 4, 16, device=device)[1:, 2:].permute(2, 0, 3, 1, 4)
+    compare([q, k, v], is_causal=True)
 
 
 @pytest.mark.parametrize("mask_type", [torch.bool, torch.float32, torch.float16], ids=dtype_id)

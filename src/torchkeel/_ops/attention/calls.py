@@ -51,7 +51,7 @@ def attend(
     more: Extras | tuple[()] = (),
 ) -> tuple[Tensor, Tensor]:
     """`layout` is cu_seqlens_q, cu_seqlens_k and block_table."""
-    _check_whole()
+    check_whole()
     if type(q) is not Tensor and (elsewhere := _other_route(q)):
         call = FORWARD.named((q, k, v, *layout, slopes, None, dropout, *scoring, *more))
         return elsewhere(call, _attend_named)
@@ -115,7 +115,7 @@ def with_cache(
     appends: bool,
 ) -> tuple[Tensor, Tensor]:
     """`rest` completes the arguments of DECODE or of APPEND."""
-    _check_whole()
+    check_whole()
     outputs: tuple[Tensor, Tensor]
     if out is None:
         outputs = (APPEND if appends else DECODE)(q, k_cache, v_cache, *rest)
@@ -167,7 +167,7 @@ def check_constant(name: str, value: object) -> None:
         raise UnsupportedError(f"attention: {name} gets no gradient. {remedy}.")
 
 
-def _check_whole() -> None:
+def check_whole() -> None:
     """context_parallel gives each rank a part of the sequence, and replaces only torch's SDPA."""
     sdpa = functional.scaled_dot_product_attention
     if sdpa is not _SDPA and getattr(sdpa, "__module__", "").startswith("torch.distributed"):
