@@ -51,6 +51,12 @@ class VectorEngine {
     pace_ = ceil_div(rows.lines(), products * ceil_div(widest_ + kStep, 2 * Ops::kTileRows));
   }
 
+  // The same for a second list, within two products.
+  void fetch_soon(const RowFetcher<Isa>& rows) {
+    soon_ = rows;
+    soon_pace_ = ceil_div(rows.lines(), (widest_ + kStep) / Ops::kTileRows);
+  }
+
   void load_panel(Panel to, const char* const* rows, int count, int width) const {
     load_block({rows_, width, Io::stride(width)}, rows, count);
     Ops::template transpose<true>(to, kWidth, rows_, Io::stride(width), count, width);
@@ -92,6 +98,7 @@ class VectorEngine {
     typename Ops::Ahead nothing;
     for (; rows > 0; rows -= Ops::kTileRows) {
       for (int i = 0; i < pace_; ++i) ahead_.step();
+      for (int i = 0; i < soon_pace_; ++i) soon_.step();
       Ops::multiply(o, lesser(rows, Ops::kTileRows), lanes, nothing);
       o.a += Ops::kTileRows * o.a_row, o.c += Ops::kTileRows * kWidth;
     }
@@ -100,8 +107,8 @@ class VectorEngine {
   const DType dtype_;
   const int widest_;
   Real* const rows_;
-  RowFetcher<Isa> ahead_;
-  int pace_ = 0;  // lines for each register tile
+  RowFetcher<Isa> ahead_, soon_;
+  int pace_ = 0, soon_pace_ = 0;  // lines for each register tile
 };
 
 // Defined by the architectures that have pairs.

@@ -225,11 +225,27 @@ class TiledTask {
   }
 
   // Fills `bias_`, which is laid out as the part's scores are.
-  void load_bias(const Work& w, const Part& part) const {
+  void load_bias(const Work& w, const Part& part) {
     if (!scoring_.has(feature::kBias)) return;
     BiasRows<Isa, Real>::template load<kOwns>(
         bias_, kWidth, scoring_.given, {w.s.index, part.lanes, {part.first, part.count, part.head}},
         own_from(part.panel * kWidth));
+    if constexpr (!Isa::kHasPairs && kOwns == Owns::kQueries) fetch_next_bias(w, part);
+  }
+
+  // Each query has a short run of it, far from the next one's, which the CPU doesn't foresee.
+  void fetch_next_bias(const Work& w, const Part& part) {
+    const Pairs& bias = p_.scores.bias;
+    if (bias.query == 0 || bias.key != size_of(p_.scores.bias_dtype)) return;
+    const bool is_last = (part.panel + 1) * kWidth >= w.rows;
+    const int row = is_last ? 0 : (part.panel + 1) * kWidth, count = lesser(kWidth, w.rows - row);
+    const int first = part.first - part.offset + (is_last ? kStep : 0);
+    if (first >= w.end) return;
+    for (int i = 0; i < count; ++i) {
+      const auto query = own_from(row)(i);
+      next_bias_[i] = bias.at(w.s.index, query.head, query.position, first);
+    }
+    engine_.fetch_soon({next_bias_, count, lesser(kStep, w.end - first) * bias.key});
   }
 
   // Gives the position and head of a panel's lanes.
@@ -274,6 +290,7 @@ class TiledTask {
   Real* const rows_;
   Masking* const mask_;  // of the current part
   Real* const bias_;     // likewise
+  const char* next_bias_[kWidth];
   char* const widened_;
   bool has_settled_ = false;
 };
