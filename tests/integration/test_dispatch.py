@@ -40,6 +40,19 @@ def test_a_mode_sees_the_operator(name, mode, method):
     assert seen.count(getattr(torch.ops.torchkeel, name.split(",")[0]).default) == 1
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+def test_a_trace_that_was_made_with_no_gradient_has_one():
+    def ours(q):
+        return torchkeel.scaled_dot_product_attention(q, q, q)
+
+    q = torch.randn(1, 2, 8, 8)
+    found, expected = (
+        torch.autograd.grad(function(q.requires_grad_()).square().sum(), q)
+        for function in (torch.jit.trace(ours, q), ours)
+    )
+    torch.testing.assert_close(found, expected)
+
+
 def test_dynamo_may_start_inside_it():
     """As it does when it has given up on the frames around."""
     product, cholesky = (

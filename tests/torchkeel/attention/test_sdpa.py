@@ -160,15 +160,13 @@ def test_any_one_input_may_need_a_gradient(needing):
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
-def test_a_trace_that_was_made_with_no_gradient_has_one():
-    q = torch.randn(1, 2, 8, 8)
-    traced = torch.jit.trace(lambda q: sdpa(q, q, q), q)
-    found, expected = (
-        torch.autograd.grad(function(q.requires_grad_()).square().sum(), q)
-        for function in (traced, lambda q: theirs(q, q, q))
-    )
-    torch.testing.assert_close(found, expected)
+@pytest.mark.parametrize("mask", [None, torch.bool, torch.float32], ids=str)
+def test_a_plain_call_takes_the_short_way(any_device, monkeypatch, mask):
+    """It rests on private functions of torch, without which it is silently left out."""
+    monkeypatch.setattr("torchkeel._ops.attention.calls.attend", None)
+    q = torch.randn(2, 3, 5, 8, device=any_device)
+    mask = mask and torch.ones(5, 5, dtype=mask, device=any_device)
+    torch.testing.assert_close(sdpa(q, q, q, mask), theirs(q, q, q, mask))
 
 
 def test_inputs_that_start_inside_their_memory(device):
