@@ -20,12 +20,11 @@ _LEAST_GPU_WORK = 1 << 30
 
 
 def _is_small(query: Tensor, key: Tensor, *others: object) -> bool:
-    try:
-        (batch, heads, queries, size), (_, _, keys, _) = query.shape, key.shape
-    except (ValueError, RuntimeError):  # another rank, or nested keys
+    if query.dim() != 4 or key.dim() != 4 or key.is_nested:
         return False
+    (batch, heads, queries, size), keys = query.shape, key.shape[2]
     # A few queries take as long as 16, since the keys must be read.
-    work = batch * heads * (queries if queries > 16 else 16) * keys * size
+    work = batch * heads * max(queries, 16) * keys * size
     return bool(work < _LEAST_CPU_WORK if query.is_cpu else queries < 128 or work < _LEAST_GPU_WORK)
 
 

@@ -49,10 +49,10 @@ class Route:
 
     def reason_to_leave(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> str | None:
         first = arguments[0]
-        if not first.is_nested and self.is_small(*arguments):
-            return "torch is as fast on a call this small"
         if first.is_nested or first.layout is not torch.strided:
             return "the tensors aren't dense"
+        if self.is_small(*arguments):
+            return "torch is as fast on a call this small"
         if not all(type(value) in _PLAIN for value in arguments if isinstance(value, Tensor)):
             is_compiled = CompileContext.try_get() is not None and not torch.compiler.is_exporting()
             if not (is_compiled and is_fake(first) and not hasattr(first, "__tensor_flatten__")):
