@@ -104,6 +104,14 @@ def real_gpu(request, monkeypatch):
     return _take(request.param, monkeypatch)
 
 
+@pytest.fixture(params=[r for r in ROUTES if r[0] == "cpu" and not STAND_IN], ids=_route_id)
+def cpu(request, monkeypatch):
+    """Each path of the CPU's own backend. A test may set the number of threads."""
+    before = torch.get_num_threads()
+    yield _take(request.param, monkeypatch)
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(params=_devices(), ids=backend_of)
 def any_device(request):
     """Each device on its best path, for what no kernel has a part in."""

@@ -17,11 +17,15 @@ class TiledTask {
   // How many streamed rows go into one running sum.
   static constexpr int kSettleAfter = 64 * kStep;
 
-  // As many rows as stay in L2 with their sums, but few enough that every thread has several tasks.
+  // With their sums.
+  TK_INLINE static int rows_in_l2(const AttentionProblem& p) {
+    return lesser(int(kMostOwned * 128 * sizeof(float) / (p.widest() * sizeof(Real))), kMostOwned);
+  }
+
+  // As many rows as stay in L2, but few enough that every thread has several tasks.
   static int rows_per_task(const AttentionProblem& p, int64_t all_rows, const Context& context) {
-    const int64_t fitting = kMostOwned * 128 * sizeof(float) / (p.widest() * sizeof(Real));
     const int64_t shared = context.threads == 1 ? all_rows : all_rows / (4 * context.threads);
-    return clamped(round_up(lesser(fitting, shared), kWidth), kWidth, kMostOwned);
+    return clamped(round_up(lesser(shared, rows_in_l2(p)), kWidth), kWidth, kMostOwned);
   }
 
  protected:

@@ -100,10 +100,8 @@ def test_subnormal_numbers_are_kept_wherever_torch_keeps_them(device, form, dtyp
 
 @each_form
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
-def test_the_number_of_threads_changes_no_bit(device, form, dtype):
-    if device != "cpu" or STAND_IN:
-        pytest.skip("only the CPU's kernels use torch's threads")
-    left, right, offs = form.inputs([700, 7, 90], device, dtype, b=1, k=1064, n=136)
+def test_the_number_of_threads_changes_no_bit(cpu, form, dtype):
+    left, right, offs = form.inputs([700, 7, 90], cpu, dtype, b=1, k=1064, n=136)
     leaves = left.requires_grad_(), right.requires_grad_()
 
     def step(threads):
@@ -111,8 +109,4 @@ def test_the_number_of_threads_changes_no_bit(device, form, dtype):
         out = form(left, right, offs)
         return out, *torch.autograd.grad(out, leaves, out)
 
-    before = torch.get_num_threads()
-    try:
-        torch.testing.assert_close(step(1), step(3), rtol=0, atol=0)
-    finally:
-        torch.set_num_threads(before)
+    torch.testing.assert_close(step(1), step(3), rtol=0, atol=0)
