@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ._ops.attention import calls, patterns
+from ._ops.attention.operators import Extras
 from .masks import BlockMask
 
 __all__ = ["attention"]
@@ -104,10 +105,10 @@ def attention(
     left, right = (-1, -1) if window is None else calls.limits(window)
     if sinks is not None and sinks.is_floating_point():
         sinks = sinks.to(torch.float64 if q.dtype == torch.float64 else torch.float32)
-    more: calls.Extras | tuple[()] = ()
+    more: Extras | tuple[()] = ()
     if has_more:
         pairs = _mask_arguments(mask, q, cu_seqlens_q)
-        more = calls.Extras(
+        more = Extras(
             *pairs,
             bias=bias,
             sinks=sinks,
@@ -120,7 +121,7 @@ def attention(
         )
     scoring = scale, softcap or 0.0, left, 0 if causal else right
     outputs = calls.attend(
-        q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more
+        q, k, v, (cu_seqlens_q, cu_seqlens_k, None), None, dropout, scoring, more, return_lse
     )
     return outputs if return_lse else outputs[0]
 

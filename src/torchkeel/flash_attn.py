@@ -21,6 +21,7 @@ from torch import Tensor
 
 from ._core import kernels, modes
 from ._ops.attention import calls
+from ._ops.attention.operators import Extras
 
 __all__ = [
     "flash_attn_func",
@@ -334,6 +335,6 @@ def _attend(
 ) -> Any:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         calls.check_tensors(q=q, k=k, v=v)
-    more = calls.Extras(deterministic=True) if deterministic else ()
-    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring, more)
+    more = Extras(deterministic=True) if deterministic else ()
+    out, lse = calls.attend(q, k, v, layout, slopes, dropout, scoring, more, with_lse)
     return (out, lse, None) if with_lse else out

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ._core import kernels, modes
 from ._ops.attention import calls, quick
+from ._ops.attention.operators import Extras
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -66,10 +67,10 @@ def scaled_dot_product_attention(
     def attend(q: Tensor, k: Tensor, v: Tensor, given: Tensor | None) -> Tensor:
         mask, bias = (given, None) if given is None or given.dtype == torch.bool else (None, given)
         # As in torch, the output of a contiguous query is contiguous.
-        more = calls.Extras(mask, bias=bias, top_left=top_left, heads_first=q.is_contiguous())
+        more = Extras(mask, bias=bias, top_left=top_left, heads_first=q.is_contiguous())
         dropout = 0.0 if dropout_p == 1 else dropout_p
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-        out, _ = calls.attend(q, k, v, (None, None, None), None, dropout, scoring, more)
+        out, _ = calls.attend(q, k, v, (None, None, None), None, dropout, scoring, more, False)
         return out.transpose(1, 2) * 0 if dropout_p == 1 else out.transpose(1, 2)
 
     rank = max(query.dim(), key.dim(), value.dim())

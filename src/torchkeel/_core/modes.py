@@ -15,7 +15,7 @@ _any_autocast = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 _any_requires_grad = getattr(torch._C, "_any_requires_grad", lambda *values: True)
 dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
 _function_modes = getattr(torch._C, "_is_torch_function_mode_enabled", lambda: True)
-_is_tracing = getattr(torch._C, "_is_tracing", lambda: True)
+is_tracing = getattr(torch._C, "_is_tracing", lambda: True)
 
 
 def device_type(tensor: Tensor) -> str:
@@ -47,7 +47,7 @@ def is_watched(*tensors: Tensor | None) -> bool:
         or _any_autocast()
         or dispatch_modes()
         or _function_modes()
-        or _is_tracing()
+        or is_tracing()
         or is_transformed()
     )
 

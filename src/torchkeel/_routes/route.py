@@ -57,7 +57,7 @@ class Route:
             is_compiled = CompileContext.try_get() is not None and not torch.compiler.is_exporting()
             if not (is_compiled and is_fake(first) and not hasattr(first, "__tensor_flatten__")):
                 return "a tensor subclass or an export handles the call"
-        elif torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        elif modes.dispatch_modes() or modes.is_tracing():
             return "a tracer or a dispatch mode watches the call"
         if modes.is_transformed():
             return "torch.func or forward-mode autograd is in use"

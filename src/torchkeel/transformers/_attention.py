@@ -194,9 +194,9 @@ def _run(
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         if "cu_seqlens_q" in call:
             q, k, v = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
-        out, lse = attend.attention(
-            q, k, v, scale=scale, softcap=softcap, dropout=dropout, return_lse=True, **call
-        )
+        call.update(scale=scale, softcap=softcap, dropout=dropout, return_lse=sinks is not None)
+        found = attend.attention(q, k, v, **call)
+        out, lse = (found, None) if sinks is None else found
     if out.shape[:-1] != (batch, queries, heads):
         out = out.view(batch, queries, heads, out.shape[-1])
     if sinks is None:

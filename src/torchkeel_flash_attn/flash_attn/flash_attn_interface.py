@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchkeel import UnsupportedError
 from torchkeel._ops.attention import calls
+from torchkeel._ops.attention.operators import Extras
 from torchkeel.flash_attn import *  # noqa: F403
 
 _Forward = tuple[Tensor, Tensor, None, Tensor]
@@ -42,7 +43,7 @@ def _flash_attn_varlen_forward(
         )
     inputs = q, k, v, cu_seqlens_q, cu_seqlens_k, block_table, alibi_slopes
     scoring = softmax_scale, softcap, window_size_left, 0 if causal else window_size_right
-    more = calls.Extras(seqused_k=seqused_k)
+    more = Extras(seqused_k=seqused_k)
     out, lse, seed = calls.forward_of_a_part(inputs, float(dropout_p), scoring, more)
     return out, lse, None, q.new_empty(2, dtype=torch.int64) if seed is None else seed.repeat(2)
 

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from attention_cases import Call, paginate, starts, with_gradients
 from streams import delayed_side_stream, replays
 from tensors import dtype_id
-from torchkeel._ops.attention.calls import Extras
+from torchkeel._ops.attention.operators import Extras
 from torchkeel.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 two_dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)

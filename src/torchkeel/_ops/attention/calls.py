@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,29 +12,11 @@ from torch.utils.checkpoint import checkpoint
 
 from ..._core import kernels, modes
 from ..._core.native import UnsupportedError
-from . import onnx, sharded
-from .operators import APPEND, APPEND_INTO, DECODE, DECODE_INTO, FORWARD, gradients
+from . import onnx, sharded, usual
+from .operators import APPEND, APPEND_INTO, DECODE, DECODE_INTO, FORWARD, Extras, gradients
 
 # The operators' arguments from softmax_scale on, which change a score or hide it.
 Scoring = tuple[Any, ...]
-
-
-class Extras(NamedTuple):
-    """The operators' arguments that follow those. A call that needs none saves time with ()."""
-
-    mask: Tensor | None = None
-    mask_patterns: Tensor | None = None
-    mask_span: Tensor | None = None
-    bias: Tensor | None = None
-    sinks: Tensor | None = None
-    seqused_q: Tensor | None = None
-    seqused_k: Tensor | None = None
-    top_left: bool = False
-    heads_first: bool = False
-    q_descale: Tensor | None = None
-    k_descale: Tensor | None = None
-    v_descale: Tensor | None = None
-    deterministic: bool = False
 
 
 _SDPA = torch._C._nn.scaled_dot_product_attention
@@ -48,9 +30,11 @@ def attend(
     slopes: Tensor | None,
     dropout: float,
     scoring: Scoring,
-    more: Extras | tuple[()] = (),
-) -> tuple[Tensor, Tensor]:
-    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table."""
+    more: Extras | tuple[()],
+    with_lse: bool,
+) -> tuple[Tensor, Any]:
+    """`layout` is cu_seqlens_q, cu_seqlens_k and block_table. The log-sum-exp may be None unless
+    it is asked for."""
     check_whole()
     if type(q) is not Tensor and (elsewhere := _other_route(q)):
         call = FORWARD.named((q, k, v, *layout, slopes, None, dropout, *scoring, *more))
@@ -63,7 +47,11 @@ def attend(
     seed = _seed(q) if dropout > 0 else None
     padding = _padding(q, k, v) if q.is_cuda and layout[-1] is None else 0
     if not padding:
-        return FORWARD(q, k, v, *layout, slopes, seed, dropout, *scoring, *more)
+        tensors = *layout, slopes, seed
+        if not with_lse and layout[-1] is None and usual.suits(q, k, v, tensors + more):
+            runs = tensors, (dropout, *scoring), more
+            return usual.Attention.apply(q, k, v, runs), None  # type: ignore[no-untyped-call]
+        return FORWARD(q, k, v, *tensors, dropout, *scoring, *more)
     scale, *others = scoring
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     padded = (functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
@@ -81,7 +69,8 @@ def _attend_named(call: Any) -> tuple[Tensor, Tensor]:
     layout = call.cu_seqlens_q, call.cu_seqlens_k, call.block_table
     scoring = call.softmax_scale, call.softcap, call.left, call.right
     more = Extras(*[getattr(call, name) for name in Extras._fields])
-    return attend(call.q, call.k, call.v, layout, call.alibi_slopes, call.dropout_p, scoring, more)
+    slopes, dropout = call.alibi_slopes, call.dropout_p
+    return attend(call.q, call.k, call.v, layout, slopes, dropout, scoring, more, True)
 
 
 def forward_of_a_part(

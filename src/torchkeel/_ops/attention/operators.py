@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,24 @@ from torch import Tensor
 from ..._core import modes
 from ..._core.native import UnsupportedError
 from ..._core.operator import Arguments, Operator
+
+
+class Extras(NamedTuple):
+    """The operators' arguments after `right`. A call that needs none saves time with ()."""
+
+    mask: Tensor | None = None
+    mask_patterns: Tensor | None = None
+    mask_span: Tensor | None = None
+    bias: Tensor | None = None
+    sinks: Tensor | None = None
+    seqused_q: Tensor | None = None
+    seqused_k: Tensor | None = None
+    top_left: bool = False
+    heads_first: bool = False
+    q_descale: Tensor | None = None
+    k_descale: Tensor | None = None
+    v_descale: Tensor | None = None
+    deterministic: bool = False
 
 
 def _outputs(q: Tensor, v: Tensor, heads_first: bool = False) -> tuple[Tensor, Tensor]:
@@ -56,13 +74,15 @@ def gradients(
     of_out: Tensor,
     of_lse: Tensor | None,
     results: Sequence[Tensor],
-    call: Arguments,
+    call: Sequence[Any],
     wants_bias: bool,
 ) -> tuple[Tensor, ...]:
     """Of a call of TRAINING, which gave `results`."""
     if torch.are_deterministic_algorithms_enabled():
-        call = call._replace(deterministic=True)
-    return BACKWARD(of_out, of_lse, *results, *call, wants_bias)
+        call = TRAINING.named(call)._replace(deterministic=True)
+    if wants_bias:
+        call = *TRAINING.named(call), True
+    return BACKWARD(of_out, of_lse, *results, *call)
 
 
 class _Training(Operator[tuple[Tensor, ...]]):
