@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "common/grouped/scaled.h"
 #include "cpu/isa.h"
@@ -11,6 +12,19 @@ namespace torchkeel::cpu {
 // A block has at most kBlockRows by kBlockCols of C, and any depth above 0. Its B is packed once
 // and stays in L2, while its A streams past. C has stride 1 in either dimension.
 inline constexpr int64_t kBlockRows = 576, kBlockCols = 128;
+
+// A flat block packs nothing, and may be wider. Past 4 rows, only wide vectors keep up with memory.
+inline constexpr int64_t kMostFlatRows = 16, kFlatCols = 1024;
+
+template <class Isa>
+inline constexpr int kFlatRows = Isa::kHasPairs || Isa::kBytes < 32 ? 4 : kMostFlatRows;
+
+// A B of few terms lies in the cache, where packing costs less.
+template <class Input>
+TK_INLINE bool is_flat(const GemmOf<Input>& g, int most_rows) {
+  return std::is_same_v<Input, Matrix> && g.a.col == 1 && g.b.col == 1 &&
+         g.m <= (g.k < 256 ? lesser(most_rows, 8) : most_rows);
+}
 
 // A pass packs Isa::kPackedBytes of B, but no deeper than kMaxDepth, and takes A in strips of
 // kStripRows.

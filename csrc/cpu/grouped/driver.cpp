@@ -11,17 +11,17 @@ namespace {
 template <class T, class Input>
 BlockKernel<Input> choose_kernel(Path path, bool suits_pairs = true) {
   constexpr const char* kFamily = std::is_same_v<Input, Matrix> ? "grouped" : "grouped_scaled";
-  BlockKernel<Input> kernel = nullptr;
+  BlockKernel<Input> kernel{};
   with_isa(path, [&](auto isa) {
     using Isa = decltype(isa);
     if constexpr (keel::receipt::has(KernelName(kFamily, Isa::kKernels), kTypeName<T>)) {
       if constexpr (!Isa::kHasPairs) {
-        kernel = vector_block<Isa, T, Input>;
+        kernel = {vector_block<Isa, T, Input>, kFlatRows<Isa>};
       } else if (suits_pairs) {
-        kernel = pair_block<Isa, T, Input>;
+        kernel = {pair_block<Isa, T, Input>, kFlatRows<Isa>};
       }
     }
-    return kernel != nullptr;
+    return kernel.run != nullptr;
   });
   return kernel;
 }
@@ -48,7 +48,8 @@ size_t dense_result_bytes(const GroupedProblem& p) {
 
 void grouped_gemm(const GroupedProblem& p, const Context& context) {
   expect_writes(p.c.data, dense_result_bytes(p));
-  Schedule<GroupedProblem, Matrix> schedule(p, context);
+  auto choose = [&](auto type) { return choose_kernel<decltype(type), Matrix>(context.path); };
+  Schedule<GroupedProblem, Matrix> schedule(p, with_dtype(p.dtype, choose), context);
   for (int64_t group = 0; group < p.parts(); ++group) {
     const Span span = p.span(group);
     const Gemm g = p.gemm(group, span, 0, size_of(p.dtype));
@@ -58,22 +59,21 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
       schedule.add(group, span, g);
     }
   }
-  auto choose = [&](auto type) { return choose_kernel<decltype(type), Matrix>(context.path); };
-  schedule.run<BlockScratch>(with_dtype(p.dtype, choose), context);
+  schedule.run<BlockScratch>(context);
 }
 
 void grouped_gemm(const ScaledProblem& p, const Context& context) {
   expect_writes(p.c.data, dense_result_bytes(p));
-  Schedule<ScaledProblem, ScaledMatrix> schedule(p, context);
-  for (int64_t group = 0; group < p.parts(); ++group) {
-    const Span span = p.span(group);
-    if (span.size() > 0) schedule.add(group, span, p.gemm(group, span, 0, size_of(p.dtype)));
-  }
   const bool suits_pairs = p.of_a.bytes != ByteType::kNone || p.of_a.dtype == DType::kBf16;
   auto choose = [&](auto type) {
     return choose_kernel<decltype(type), ScaledMatrix>(context.path, suits_pairs);
   };
-  schedule.run<ScaledScratch>(with_dtype(p.dtype, choose), context);
+  Schedule<ScaledProblem, ScaledMatrix> schedule(p, with_dtype(p.dtype, choose), context);
+  for (int64_t group = 0; group < p.parts(); ++group) {
+    const Span span = p.span(group);
+    if (span.size() > 0) schedule.add(group, span, p.gemm(group, span, 0, size_of(p.dtype)));
+  }
+  schedule.run<ScaledScratch>(context);
 }
 
 }  // namespace torchkeel::cpu

@@ -1,7 +1,7 @@
-// A block whose A has 8 bits and whose B has few columns: an expert's weights, in decoding.
+// A block whose B has few columns: A is then an expert's weights, in decoding.
 //
-// Too few products share an element of A to pay for a widened copy. So it is widened in a register,
-// multiplied along k lane by lane, and a transpose then adds the lanes up.
+// Too few products share an element of A to pay for a widened copy, or for a broadcast. So it is
+// widened in a register, multiplied along k lane by lane, and a transpose then adds the lanes up.
 #pragma once
 
 #include "cpu/grouped/readers.h"
@@ -9,8 +9,9 @@
 
 namespace torchkeel::cpu {
 
-template <class Isa>
+template <class Isa, class T, class Input>
 class NarrowBlock {
+  static constexpr bool kScaled = std::is_same_v<Input, ScaledMatrix>;
   using S = Simd<Isa, float>;
   using Vec = typename S::Vec;
   static constexpr int kLanes = S::kLanes, kCols = 4, kRows = kLanes / kCols;
@@ -19,45 +20,74 @@ class NarrowBlock {
  public:
   static constexpr int kMostCols = 16;
 
-  // Both operands lie along k, and A's scale holds for a whole run.
-  TK_INLINE static bool suits(const ScaledGemm& g) {
-    const Encoding& e = g.a.encoding;
-    return g.n <= kMostCols && e.bytes != ByteType::kNone && g.a.col == 1 && g.b.col != 1 &&
-           (e.cols.stride == 0 || e.cols.shift == kScaleBlockShift);
+  // Both operands lie along k, and any scale of A holds for a whole run.
+  TK_INLINE static bool suits(const GemmOf<Input>& g) {
+    if (g.a.col != 1 || g.b.col == 1) return false;
+    if constexpr (kScaled) {
+      const Encoding& e = g.a.encoding;
+      return g.n <= kMostCols && e.bytes != ByteType::kNone &&
+             (e.cols.stride == 0 || e.cols.shift == kScaleBlockShift);
+    } else {
+      // A second tile of columns pays only where it spares a widened copy.
+      const bool takes_two = sizeof(T) == 2 && kLanes >= 8 && g.k >= 32 * kLanes;
+      return g.n <= (takes_two ? 2 * kCols : kCols) && g.k >= 8 * kLanes;
+    }
   }
 
   // Leaves the sums in rows of kMostCols.
-  static void multiply(const ScaledGemm& g, BlockScratch& scratch, float* sums) {
+  static void multiply(const GemmOf<Input>& g, BlockScratch& scratch, float* sums) {
     std::memset(sums, 0, round_up(g.m, kRows) * kMostCols * sizeof(float));
-    const Reader<Isa, float, ScaledMatrix> right(g.b, scratch);
     for (int64_t k = 0; k < g.k; k += kPass) {
       const int64_t depth = lesser(kPass, g.k - k);
-      const View<float> b = right.part(k, 0, depth, g.n);
-      with_byte_type(g.a.encoding.bytes, [&](auto type) TK_INLINE_LAMBDA {
+      const View<float> b = widened(g.b, k, depth, g.n, scratch);
+      auto as = [&](auto type) TK_INLINE_LAMBDA {
         using From = decltype(type);
         constexpr Tile kTiles[] = {tile<From, 1>, tile<From, 2>, tile<From, 3>, tile<From, 4>};
         for (int64_t i = 0; i < g.m; i += kRows) {
           for (int64_t j = 0; j < g.n; j += kCols) {
-            kTiles[lesser(kCols, g.n - j) - 1](g.a.from(i, k), g.m - i, b.data + j * b.col, b.col,
-                                               depth, sums + i * kMostCols + j);
+            kTiles[lesser(kCols, g.n - j) - 1](g.a.from(i, k, sizeof(From)), g.m - i,
+                                               b.data + j * b.col, b.col, depth,
+                                               sums + i * kMostCols + j);
           }
         }
-      });
+      };
+      if constexpr (kScaled) {
+        with_byte_type(g.a.encoding.bytes, as);
+      } else {
+        as(T{});
+      }
     }
   }
 
  private:
-  using Tile = void (*)(const ScaledMatrix&, int64_t, const float*, int64_t, int64_t, float*);
+  using Tile = void (*)(const Input&, int64_t, const float*, int64_t, int64_t, float*);
+
+  TK_INLINE static View<float> widened(const Input& b, int64_t k, int64_t depth, int64_t cols,
+                                       BlockScratch& scratch) {
+    if constexpr (kScaled) {
+      return Reader<Isa, float, Input>(b, scratch).part(k, 0, depth, cols);
+    } else {
+      float* const to = reinterpret_cast<float*>(scratch.b);
+      const int64_t stride = round_up(depth, 16) + 16;
+      const T* const from = static_cast<const T*>(b.data) + k;
+      MatrixOps<Isa, float>::template copy<true>(to, stride, from, b.col, cols, depth);
+      return {to, 1, stride};
+    }
+  }
 
   // Past A's last row, that one stands in.
   template <class From, int kCount>
-  static void tile(const ScaledMatrix& a, int64_t rows_left, const float* b, int64_t b_col,
-                   int64_t depth, float* to) {
+  static void tile(const Input& a, int64_t rows_left, const float* b, int64_t b_col, int64_t depth,
+                   float* to) {
     const From* rows[kRows];
-    const float* scales[kRows];
+    [[maybe_unused]] const float* scales[kRows];
     for (int i = 0; i < kRows; ++i) {
-      rows[i] = reinterpret_cast<const From*>(a.at(lesser(i, rows_left - 1), 0));
-      scales[i] = a.scale(lesser(i, rows_left - 1), 0);
+      const int64_t row = lesser(i, rows_left - 1);
+      if constexpr (kScaled) {
+        rows[i] = reinterpret_cast<const From*>(a.at(row, 0)), scales[i] = a.scale(row, 0);
+      } else {
+        rows[i] = static_cast<const From*>(a.data) + row * a.row;
+      }
     }
     const int64_t ahead = rows_left >= 2 * kRows ? kRows * a.row : 0;
     Vec sums[kLanes] = {};
@@ -65,8 +95,11 @@ class NarrowBlock {
       Vec scale[kRows];
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) {
-        scale[i] = S::all(scales[i][a.encoding.cols.at(first)]);
-        for (int at = 0; at < kRun; at += 64) __builtin_prefetch(rows[i] + ahead + first + at);
+        scale[i] = S::all(1);
+        if constexpr (kScaled) scale[i] = S::all(scales[i][a.encoding.cols.at(first)]);
+        for (int at = 0; at < lesser(kRun, depth - first); at += 64 / sizeof(From)) {
+          __builtin_prefetch(rows[i] + ahead + first + at);
+        }
       }
       auto add = [&](auto load) TK_INLINE_LAMBDA {
         Vec column[kCount];
@@ -97,8 +130,9 @@ class NarrowBlock {
 // Says whether the block was such a one.
 template <class Isa, class T, class Input>
 bool run_if_narrow(const GemmOf<Input>& g, BlockScratch& scratch) {
-  if constexpr (std::is_same_v<Input, ScaledMatrix>) {
-    using Narrow = NarrowBlock<Isa>;
+  // Instructions for pairs take plain operands as they are.
+  if constexpr (std::is_same_v<Input, ScaledMatrix> || (!Isa::kHasPairs && sizeof(T) <= 4)) {
+    using Narrow = NarrowBlock<Isa, T, Input>;
     if (Narrow::suits(g)) {
       float* const sums = reinterpret_cast<float*>(scratch.c);
       Narrow::multiply(g, scratch, sums);

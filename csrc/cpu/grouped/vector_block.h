@@ -5,6 +5,7 @@
 // a time. The driver makes the larger operand A, so that a group's weights are read once.
 #pragma once
 
+#include "cpu/grouped/flat_block.h"
 #include "cpu/grouped/narrow_block.h"
 
 namespace torchkeel::cpu {
@@ -121,7 +122,8 @@ class VectorBlock {
 template <class Isa, class T, class Input>
 void vector_block(const GemmOf<Input>& block, BlockScratch& scratch) {
   static_assert(Isa::kPackedBytes <= kMostPackedBytes);
-  if (!run_if_narrow<Isa, T>(block, scratch)) VectorBlock<Isa, T, Input>(block, scratch).run();
+  if (run_if_flat<Isa, T>(block, scratch) || run_if_narrow<Isa, T>(block, scratch)) return;
+  VectorBlock<Isa, T, Input>(block, scratch).run();
 }
 
 }  // namespace torchkeel::cpu

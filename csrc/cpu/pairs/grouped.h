@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cpu/arch/pairs.h"
+#include "cpu/grouped/flat_block.h"
 #include "cpu/grouped/narrow_block.h"
 
 namespace torchkeel::cpu {
@@ -30,7 +31,7 @@ inline constexpr int64_t kPassesInRun = 16;
 
 template <class Isa, class T, class Input>
 void pair_block(const GemmOf<Input>& g, BlockScratch& scratch) {
-  if (run_if_narrow<Isa, T>(g, scratch)) return;
+  if (run_if_flat<Isa, T>(g, scratch) || run_if_narrow<Isa, T>(g, scratch)) return;
   const Reader<Isa, T, Input> left(g.a, scratch), right(g.b, scratch);
   bf16* const packed_a = reinterpret_cast<bf16*>(scratch.a);
   bf16* const packed_b = reinterpret_cast<bf16*>(scratch.b);
