@@ -26,6 +26,8 @@ struct GenericPrimitives {
   using Bits = typename VectorOf<std::make_unsigned_t<Int>, kLanes>::Type;
   using Halves = typename VectorOf<uint16_t, kLanes>::Type;
   using Bytes = typename VectorOf<int8_t, kLanes>::Type;
+  using TwiceHalves = typename VectorOf<uint16_t, 2 * kLanes>::Type;
+  using TwiceBytes = typename VectorOf<int8_t, 2 * kLanes>::Type;
 
   // kLanes values of T, as they lie in memory.
   template <class T>
@@ -80,6 +82,10 @@ struct GenericPrimitives {
   TK_INLINE static Bits zero_extend(Halves raw) { return __builtin_convertvector(raw, Bits); }
 
   TK_INLINE static Halves sign_extend(Bytes raw) { return __builtin_convertvector(raw, Halves); }
+
+  TK_INLINE static TwiceHalves sign_extend_two(TwiceBytes raw) {
+    return __builtin_convertvector(raw, TwiceHalves);
+  }
 
   TK_INLINE static Vec from_int8(Bytes raw) {
     return __builtin_convertvector(__builtin_convertvector(raw, Ints), Vec);

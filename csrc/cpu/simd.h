@@ -35,6 +35,32 @@ struct Simd : Primitives<Isa, Real> {
     return widen<T>(Base::load_first(from, count));
   }
 
+  // The next two loads give values that are this many times too small, which spares a product.
+  template <class T>
+  static constexpr Real kShortfall = std::is_same_v<T, e4m3> ? 256 : 1;
+
+  // For FP8, two vectors share most of their instructions.
+  template <class T>
+  TK_INLINE static void load_two(const T* from, Vec (&to)[2]) {
+    if constexpr (std::is_same_v<T, e4m3> || std::is_same_v<T, e5m2>) {
+      typename Base::TwiceBytes raw;
+      std::memcpy(&raw, from, sizeof(raw));
+      auto words = Base::sign_extend_two(raw);
+      words = std::is_same_v<T, e4m3> ? as_small_fp16(words) : words << 8;
+      typename Base::Halves halves[2];
+      std::memcpy(halves, &words, sizeof(words));
+      to[0] = Base::from_fp16(halves[0]), to[1] = Base::from_fp16(halves[1]);
+    } else {
+      to[0] = load(from), to[1] = load(from + kLanes);
+    }
+  }
+
+  // What a loop over those has left.
+  template <class T>
+  TK_INLINE static Vec load_rest(const T* from, int64_t count) {
+    return load(from, count) * (1 / kShortfall<T>);
+  }
+
   template <class T>
   TK_INLINE static void store(T* to, Vec value) {
     const Raw<T> raw = narrow<T>(value);
@@ -99,6 +125,15 @@ struct Simd : Primitives<Isa, Real> {
     return shuffle<int((kLane & kBlock ? kLanes + kLane - kBlock : kLane) + kSkip)...>(a, b);
   }
 
+  // Of e4m3, an fp16 that is 256 times too small. The shift leaves a copy of the sign in its
+  // exponent's top bit. Adding 1 carries into that bit only for a NaN, so it ends up set for a NaN
+  // alone.
+  template <class Words>
+  TK_INLINE static Words as_small_fp16(Words extended) {
+    const Words bits = extended << 7;
+    return bits ^ ((bits + 0x80) & 0x4000);
+  }
+
   template <class T>
   TK_INLINE static Vec widen(Raw<T> raw) {
     if constexpr (std::is_same_v<T, fp16>) {
@@ -110,10 +145,7 @@ struct Simd : Primitives<Isa, Real> {
     } else if constexpr (std::is_same_v<T, e5m2>) {
       return Base::from_fp16(Base::sign_extend(raw) << 8);
     } else if constexpr (std::is_same_v<T, e4m3>) {
-      // An fp16 that is 256 times too small, but for a copy of the sign in its exponent's top bit.
-      // Adding 1 carries into that bit only for a NaN, so it ends up set for a NaN alone.
-      const auto bits = Base::sign_extend(raw) << 7;
-      return Base::from_fp16(bits ^ ((bits + 0x80) & 0x4000)) * 256;
+      return Base::from_fp16(as_small_fp16(Base::sign_extend(raw))) * 256;
     } else {
       return raw;
     }

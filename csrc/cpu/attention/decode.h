@@ -81,7 +81,8 @@ class DecodeTask {
     const char* const row = row_at(p_.q, w.s.q, query, head);
     if constexpr (kBytes) {
       Io::load(to, p_.dtype, row, p_.head_size);
-      const Real descale = p_.product_descale(w.s.index, head / p_.group());
+      const Real descale =
+          p_.product_descale(w.s.index, head / p_.group()) * S::template kShortfall<T>;
       for (int d = 0; d < p_.head_size; ++d) to[d] *= descale;
     } else {
       const T* from = reinterpret_cast<const T*>(row);
@@ -149,7 +150,7 @@ class DecodeTask {
     if (settles) settle();
     for_each_tile([&](auto heads, int head, int kv_head) {
       const Softmax& softmax = softmax_[head];
-      const Real gain = p_.v_descale.at(w.s.index, kv_head);
+      const Real gain = p_.v_descale.at(w.s.index, kv_head) * S::template kShortfall<T>;
       for (int h = 0; h < heads; ++h) {
         Real sum = 0;
         for (int i = h; i < kLanes; i += heads) sum += softmax.settled_sums[i] + softmax.sums[i];
@@ -218,7 +219,9 @@ class DecodeTask {
       const auto bits = (typename S::Bits)S::load(reinterpret_cast<const float*>(pair));
       return (Vec)(second ? bits & 0xffff0000 : bits << 16);
     } else {
-      return S::load(pair + second * kLanes);
+      Vec two[2];
+      S::load_two(pair, two);
+      return two[second];
     }
   }
 
@@ -266,7 +269,8 @@ class DecodeTask {
             [&](const T* row) TK_INLINE_LAMBDA { return load_half(row + d, true); });
       }
       for (; d < size; d += kLanes) {
-        add(d, true, [&](const T* row) TK_INLINE_LAMBDA { return S::load(row + d, size - d); });
+        add(d, true,
+            [&](const T* row) TK_INLINE_LAMBDA { return S::load_rest(row + d, size - d); });
       }
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
@@ -308,7 +312,7 @@ class DecodeTask {
     while (d + kPair <= size) pass(std::integral_constant<int, 2>{}, whole);
     while (d < size)
       pass(std::integral_constant<int, 1>{},
-           [&](const T* from, int) TK_INLINE_LAMBDA { return S::load(from, size - d); });
+           [&](const T* from, int) TK_INLINE_LAMBDA { return S::load_rest(from, size - d); });
   }
 
   // Makes scores of products, with the bias and the mask. `seen` has each head's bits of the

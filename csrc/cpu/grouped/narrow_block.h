@@ -92,32 +92,37 @@ class NarrowBlock {
     const int64_t ahead = rows_left >= 2 * kRows ? kRows * a.row : 0;
     Vec sums[kLanes] = {};
     for (int64_t first = 0; first < depth; first += kRun) {
-      Vec scale[kRows];
+      const int64_t end = lesser(first + kRun, depth);
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) {
-        scale[i] = S::all(1);
-        if constexpr (kScaled) scale[i] = S::all(scales[i][a.encoding.cols.at(first)]);
-        for (int at = 0; at < lesser(kRun, depth - first); at += 64 / sizeof(From)) {
-          __builtin_prefetch(rows[i] + ahead + first + at);
-        }
+        for (int64_t k = first; k < end; k += 64 / sizeof(From))
+          __builtin_prefetch(rows[i] + ahead + k);
       }
-      auto add = [&](auto load) TK_INLINE_LAMBDA {
-        Vec column[kCount];
+      Vec run[kRows][kCount] = {};
+      auto add = [&](int i, Vec part, int64_t k, int64_t count) TK_INLINE_LAMBDA {
 #pragma GCC unroll 4
-        for (int j = 0; j < kCount; ++j) column[j] = load(b + j * b_col);
-#pragma GCC unroll 4
-        for (int i = 0; i < kRows; ++i) {
-          const Vec row = load(rows[i]) * scale[i];
-#pragma GCC unroll 4
-          for (int j = 0; j < kCount; ++j) sums[i * kCols + j] += row * column[j];
-        }
+        for (int j = 0; j < kCount; ++j) run[i][j] += part * S::load(b + j * b_col + k, count);
       };
       int64_t k = first;
-      for (const int64_t end = lesser(first + kRun, depth); k + kLanes <= end; k += kLanes) {
-        add([&](auto* line) TK_INLINE_LAMBDA { return S::load(line + k); });
+      for (; k + 2 * kLanes <= end; k += 2 * kLanes) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i) {
+          Vec two[2];
+          S::load_two(rows[i] + k, two);
+          add(i, two[0], k, kLanes), add(i, two[1], k + kLanes, kLanes);
+        }
       }
-      if (k < lesser(first + kRun, depth)) {
-        add([&](auto* line) TK_INLINE_LAMBDA { return S::load(line + k, depth - k); });
+      for (; k < end; k += kLanes) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i) add(i, S::load_rest(rows[i] + k, end - k), k, end - k);
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) {
+        float scale = 1;
+        if constexpr (kScaled) scale = scales[i][a.encoding.cols.at(first)];
+#pragma GCC unroll 4
+        for (int j = 0; j < kCount; ++j)
+          sums[i * kCols + j] += run[i][j] * S::template kShortfall<From> * scale;
       }
     }
     const Vec totals = S::sum_each(sums);

@@ -93,6 +93,10 @@ def test_each_code_is_read_as_torch_reads_it(device, dtype, stored):
     one = torch.ones(1, device=device)
     found = grouped_mm(one[None].to(dtype), w, offs=one.int(), w_scale=one)
     torch.testing.assert_close(found, w[0].to(dtype), rtol=0, atol=0, equal_nan=True)
+    # And at each place of a long row, whose other elements are 0.
+    diagonal = w.view(torch.uint8)[0].diag_embed().view(stored).mT
+    found = grouped_mm(one.expand(1, 256).to(dtype), diagonal, offs=one.int(), w_scale=one)
+    torch.testing.assert_close(found, w[0].to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, FP8[0]], ids=dtype_id)

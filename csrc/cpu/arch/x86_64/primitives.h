@@ -15,7 +15,7 @@ template <class Real>
 struct Primitives<avx2::Isa, Real> : GenericPrimitives<avx2::Isa, Real> {
   using Generic = GenericPrimitives<avx2::Isa, Real>;
   using typename Generic::Vec, typename Generic::Bits, typename Generic::Halves,
-      typename Generic::Bytes;
+      typename Generic::Bytes, typename Generic::TwiceHalves, typename Generic::TwiceBytes;
 
   TK_INLINE static Vec unfused(Vec product) {
     asm("" : "+v"(product));
@@ -42,6 +42,9 @@ struct Primitives<avx2::Isa, Real> : GenericPrimitives<avx2::Isa, Real> {
   TK_INLINE static Halves sign_extend(Bytes raw) {
     return (Halves)_mm_cvtepi8_epi16(_mm_cvtsi64_si128((int64_t)raw));
   }
+  TK_INLINE static TwiceHalves sign_extend_two(TwiceBytes raw) {
+    return (TwiceHalves)_mm256_cvtepi8_epi16((__m128i)raw);
+  }
   TK_INLINE static Vec from_int8(Bytes raw) {
     return (Vec)_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((int64_t)raw)));
   }
@@ -55,7 +58,8 @@ template <class Isa, class Real>
 struct Avx512Primitives : GenericPrimitives<Isa, Real> {
   using Generic = GenericPrimitives<Isa, Real>;
   using typename Generic::Vec, typename Generic::Ints, typename Generic::Bits,
-      typename Generic::Halves, typename Generic::Bytes;
+      typename Generic::Halves, typename Generic::Bytes, typename Generic::TwiceHalves,
+      typename Generic::TwiceBytes;
 
   static constexpr bool kHasExp2 = sizeof(Real) == 4;
 
@@ -108,6 +112,9 @@ struct Avx512Primitives : GenericPrimitives<Isa, Real> {
   }
   TK_INLINE static Halves sign_extend(Bytes raw) {
     return (Halves)_mm256_cvtepi8_epi16((__m128i)raw);
+  }
+  TK_INLINE static TwiceHalves sign_extend_two(TwiceBytes raw) {
+    return (TwiceHalves)_mm512_cvtepi8_epi16((__m256i)raw);
   }
   TK_INLINE static Vec from_int8(Bytes raw) {
     return (Vec)_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32((__m128i)raw));
