@@ -27,6 +27,7 @@ KERNELS = (
     *("attention/test_attention_cache.py", "grouped/test_values.py", "grouped/test_gradients.py"),
     *("attention/test_attention_bytes.py", "attention/test_attention_step.py"),
     *("grouped/test_bytes.py", "linalg/test_values.py"),
+    *("attention/test_attention_passes.py", "grouped/test_few_rows.py"),
 )
 
 
