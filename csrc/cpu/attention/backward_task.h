@@ -14,6 +14,10 @@ int64_t prepare_query(const AttentionProblem& p, const AttentionGradients& g,
   using S = Simd<Isa, Real>;
   Real out[kMostHeadSize], grad[kMostHeadSize], dot = 0;
   static_assert(kMostHeadSize % S::kLanes == 0);
+  // Queries come in order, and this is the first read of their rows.
+  const int later = lesser(position + 8, s.q.length - 1), bytes = p.value_size * size_of(p.dtype);
+  Rows<Isa, Real>::prefetch(row_at(p.out, s.q, later, head), bytes);
+  Rows<Isa, Real>::prefetch(row_at(g.out, s.q, later, head), bytes);
   Rows<Isa, Real>::load(out, p.dtype, row_at(p.out, s.q, position, head), p.value_size);
   Rows<Isa, Real>::load(grad, p.dtype, row_at(g.out, s.q, position, head), p.value_size);
   typename S::Vec products = {};
