@@ -135,8 +135,9 @@ class NarrowBlock {
 // Says whether the block was such a one.
 template <class Isa, class T, class Input>
 bool run_if_narrow(const GemmOf<Input>& g, BlockScratch& scratch) {
-  // Instructions for pairs take plain operands as they are.
-  if constexpr (std::is_same_v<Input, ScaledMatrix> || (!Isa::kHasPairs && sizeof(T) <= 4)) {
+  // Instructions for pairs take plain operands as they are, but multiply a whole vector of columns.
+  constexpr bool kPairsWin = Isa::kHasPairs && (Isa::kHasTileUnit || Isa::kBytes < 64);
+  if constexpr (std::is_same_v<Input, ScaledMatrix> || (!kPairsWin && sizeof(T) <= 4)) {
     using Narrow = NarrowBlock<Isa, T, Input>;
     if (Narrow::suits(g)) {
       float* const sums = reinterpret_cast<float*>(scratch.c);
