@@ -84,9 +84,13 @@ Function* driver_function(const char* name) {
 
 // The id of the thread's current CUDA context, if it has one. No two contexts ever share an id.
 inline std::optional<uint64_t> current_context() {
+  static const auto get_current = driver_function<int(void**)>("cuCtxGetCurrent");
   static const auto get_id = driver_function<int(void*, unsigned long long*)>("cuCtxGetId");
+  void* context = nullptr;
   unsigned long long id = 0;
-  return get_id(nullptr, &id) == 0 ? std::optional<uint64_t>(id) : std::nullopt;
+  // Asking for the id of no context is an error, which compute-sanitizer reports to its users.
+  if (get_current(&context) != 0 || context == nullptr || get_id(context, &id) != 0) return {};
+  return id;
 }
 
 // torch's guard may have left a new thread, such as autograd's, with no current context. But
