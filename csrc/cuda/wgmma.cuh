@@ -36,6 +36,8 @@ template <bool kAlongDepth, int kChunkRows>
 struct SharedOperand {
   static constexpr int kTransposed = !kAlongDepth;
   static constexpr int kChunkBytes = kChunkRows * kChunkBytesPerRow;
+  // Of a descriptor. It says that eight rows take 1024 bytes, with the swizzle of 128.
+  static constexpr uint32_t kHighWord = 0x40000040;
 
   uint32_t low_word;
 
@@ -86,46 +88,47 @@ namespace wgmma {
 #define TK_SUMS_128(i) TK_SUMS_64(i), TK_SUMS_64(i + 64)
 
 // Descriptors are put together here, or the compiler would keep each in registers throughout a
-// loop. Their high word says that eight rows take 1024 bytes, with the swizzle of 128.
-#define TK_DESCRIBE(name, word, offset) \
-  "add.u32 low, %" #word ", %" #offset "; mov.b64 " name ", {low, 0x40000040};"
+// loop. The operands of one product have the same high word.
+#define TK_DESCRIBE(name, word, offset, high) \
+  "add.u32 low, %" #word ", %" #offset "; mov.b64 " name ", {low, %" #high "};"
 #define TK_BEGIN(add) "{.reg .pred p; .reg .b32 low; .reg .b64 a, b; setp.ne.b32 p, %" #add ", 0;"
 #define TK_PRODUCT(type, cols, count) \
   "wgmma.mma_async.sync.aligned.m64n" #cols "k16.f32." type "." type " {" TK_NAMES_##count "}, "
 
 // d (+)= a b over the 16 terms from kTerm on. `a` is a SharedOperand, or four registers.
-#define TK_ISSUE(T, type, cols, count, n0, n1, n2, n3, n4, n5, n6, n7)                           \
+#define TK_ISSUE(T, type, cols, count, n0, n1, n2, n3, n4, n5, n6, n7, n8)                       \
   template <int kTerm, class A, class B>                                                         \
   __device__ __forceinline__ void issue(T, float (&d)[count], A a, B b, int add) {               \
-    asm volatile(TK_BEGIN(n0) TK_DESCRIBE("a", n1, n2) TK_DESCRIBE("b", n3, n4)                  \
+    asm volatile(TK_BEGIN(n0) TK_DESCRIBE("a", n1, n2, n7) TK_DESCRIBE("b", n3, n4, n7)          \
                      TK_PRODUCT(type, cols, count) "a, b, p, 1, 1, %" #n5 ", %" #n6 ";}"         \
                  : TK_SUMS_##count(0)                                                            \
                  : "r"(add), "r"(a.low_word), "n"(A::offset(kTerm)), "r"(b.low_word),            \
-                   "n"(B::offset(kTerm)), "n"(A::kTransposed), "n"(B::kTransposed));             \
+                   "n"(B::offset(kTerm)), "n"(A::kTransposed), "n"(B::kTransposed),              \
+                   "n"(B::kHighWord));                                                           \
   }                                                                                              \
   template <int kTerm, class B>                                                                  \
   __device__ __forceinline__ void issue(T, float (&d)[count], const uint32_t* a, B b, int add) { \
-    asm volatile(TK_BEGIN(n0) TK_DESCRIBE("b", n5, n6)                                           \
+    asm volatile(TK_BEGIN(n0) TK_DESCRIBE("b", n5, n6, n8)                                       \
                      TK_PRODUCT(type, cols, count) "{%" #n1 ", %" #n2 ", %" #n3 ", %" #n4        \
                                                    "}, b, p, 1, 1, %" #n7 ";}"                   \
                  : TK_SUMS_##count(0)                                                            \
                  : "r"(add), "r"(a[kTerm / 4]), "r"(a[kTerm / 4 + 1]), "r"(a[kTerm / 4 + 2]),    \
                    "r"(a[kTerm / 4 + 3]), "r"(b.low_word), "n"(B::offset(kTerm)),                \
-                   "n"(B::kTransposed));                                                         \
+                   "n"(B::kTransposed), "n"(B::kHighWord));                                      \
   }
 #define TK_WIDTH(cols, count, ...)                       \
   TK_ISSUE(fp16, "f16", cols, count, count, __VA_ARGS__) \
   TK_ISSUE(bf16, "bf16", cols, count, count, __VA_ARGS__)
 
-TK_WIDTH(16, 8, 9, 10, 11, 12, 13, 14, 15)
-TK_WIDTH(32, 16, 17, 18, 19, 20, 21, 22, 23)
-TK_WIDTH(64, 32, 33, 34, 35, 36, 37, 38, 39)
-TK_WIDTH(80, 40, 41, 42, 43, 44, 45, 46, 47)
-TK_WIDTH(96, 48, 49, 50, 51, 52, 53, 54, 55)
-TK_WIDTH(128, 64, 65, 66, 67, 68, 69, 70, 71)
-TK_WIDTH(144, 72, 73, 74, 75, 76, 77, 78, 79)
-TK_WIDTH(192, 96, 97, 98, 99, 100, 101, 102, 103)
-TK_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, 135)
+TK_WIDTH(16, 8, 9, 10, 11, 12, 13, 14, 15, 16)
+TK_WIDTH(32, 16, 17, 18, 19, 20, 21, 22, 23, 24)
+TK_WIDTH(64, 32, 33, 34, 35, 36, 37, 38, 39, 40)
+TK_WIDTH(80, 40, 41, 42, 43, 44, 45, 46, 47, 48)
+TK_WIDTH(96, 48, 49, 50, 51, 52, 53, 54, 55, 56)
+TK_WIDTH(128, 64, 65, 66, 67, 68, 69, 70, 71, 72)
+TK_WIDTH(144, 72, 73, 74, 75, 76, 77, 78, 79, 80)
+TK_WIDTH(192, 96, 97, 98, 99, 100, 101, 102, 103, 104)
+TK_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, 135, 136)
 
 // In FP8 it has 32 terms, which lie along the depth. Here two of them count as one. Its sums keep
 // only about 14 bits, so callers add no more than 128 terms before they go on in float32.
@@ -134,19 +137,20 @@ TK_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, 135)
 #define TK_ISSUE_FP8(T)                                                                       \
   template <int kTerm, class A, class B>                                                      \
   __device__ __forceinline__ void issue(T, float (&d)[64], A a, B b, int add) {               \
-    asm volatile(TK_BEGIN(64) TK_DESCRIBE("a", 65, 66) TK_DESCRIBE("b", 67, 68)               \
+    asm volatile(TK_BEGIN(64) TK_DESCRIBE("a", 65, 66, 69) TK_DESCRIBE("b", 67, 68, 69)       \
                      TK_FP8_PRODUCT(#T) "a, b, p, 1, 1;}"                                     \
                  : TK_SUMS_64(0)                                                              \
                  : "r"(add), "r"(a.low_word), "n"(A::offset(kTerm)), "r"(b.low_word),         \
-                   "n"(B::offset(kTerm)));                                                    \
+                   "n"(B::offset(kTerm)), "n"(B::kHighWord));                                 \
   }                                                                                           \
   template <int kTerm, class B>                                                               \
   __device__ __forceinline__ void issue(T, float (&d)[64], const uint32_t* a, B b, int add) { \
-    asm volatile(TK_BEGIN(64) TK_DESCRIBE("b", 69, 70)                                        \
+    asm volatile(TK_BEGIN(64) TK_DESCRIBE("b", 69, 70, 71)                                    \
                      TK_FP8_PRODUCT(#T) "{%65, %66, %67, %68}, b, p, 1, 1;}"                  \
                  : TK_SUMS_64(0)                                                              \
                  : "r"(add), "r"(a[kTerm / 4]), "r"(a[kTerm / 4 + 1]), "r"(a[kTerm / 4 + 2]), \
-                   "r"(a[kTerm / 4 + 3]), "r"(b.low_word), "n"(B::offset(kTerm)));            \
+                   "r"(a[kTerm / 4 + 3]), "r"(b.low_word), "n"(B::offset(kTerm)),             \
+                   "n"(B::kHighWord));                                                        \
   }
 
 TK_ISSUE_FP8(e4m3)

@@ -18,15 +18,16 @@ void for_each_pass(F&& f) {
 }
 
 // Each of these gets a loop of its own, so that the common ones need no registers for the last.
-enum class Scores { kPlain, kDropped, kBiased, kAny };
+// kReduced ones are plain, but the kernel has subtracted the statistics from their products.
+enum class Scores { kPlain, kReduced, kDropped, kBiased, kAny };
 
 // Calls `f` with the call's Scores, as a constant. Models that train with dropout have small heads.
-template <class T, int kHead, Form kForm, class F>
+template <class T, int kHead, Form kForm, bool kReduces = false, class F>
 __device__ __forceinline__ void with_scores(const AttentionLaunch& launch, F f) {
   if constexpr (sizeof(T) == 2) {
     const bool has_peaks = __shfl_sync(~0u, __ldg(launch.g.has_peaks), 0) != 0;
     if (launch.scoring.is_plain() && !has_peaks)
-      return f(std::integral_constant<Scores, Scores::kPlain>{});
+      return f(std::integral_constant<Scores, (kReduces ? Scores::kReduced : Scores::kPlain)>{});
     if constexpr (kForm == Form::kPairs && kHead <= 128) {
       if (launch.scoring.changes == (feature::kGain | feature::kBias) && !has_peaks)
         return f(std::integral_constant<Scores, Scores::kBiased>{});
@@ -59,6 +60,7 @@ struct BackwardRows : OwnRows {
   static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys && !kBias;
   // Whether it sums over its rows, so that those past the end must give zeros.
   static constexpr bool kSumsRows = kPass == Pass::kAll || kBias;
+  static constexpr bool kIsReduced = kCase == Scores::kReduced;
 
   Statistics own[2];
   bool has_peaks;
@@ -165,6 +167,7 @@ struct BackwardRows : OwnRows {
 
  private:
   __device__ __forceinline__ Statistics known(Step step, int e) const {
+    if constexpr (kIsReduced) return {0, 0};
     return kOwnsKeys ? ColumnStatistics::of(step.statistics, e) : own[row_of(e)];
   }
 

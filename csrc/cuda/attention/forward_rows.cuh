@@ -28,6 +28,11 @@ struct ForwardRows : OwnRows {
     value_scale_ = p.v_descale.at(w.s.index, kv_head);
   }
 
+  // Whether the products are the scores, and no weight is dropped.
+  __device__ __forceinline__ bool are_plain(const AttentionLaunch& launch) const {
+    return launch.scoring.is_plain() && gain_ == 1;
+  }
+
   // Turns products with a block of keys into weights. Earlier sums then need `correct`.
   template <int kCount, class Pairs>
   __device__ __forceinline__ void weigh(const AttentionLaunch& launch, const Work& w,
@@ -67,8 +72,7 @@ struct ForwardRows : OwnRows {
     change<MathOf<T>, Owns::kQueries>(launch.scoring, w, block, pairs, x);
     pairs.hide(x, -kInfinity<float>);
     mask(w, block, x, -kInfinity<float>);
-    raised_ = sizeof(T) == 4 || may_pass_limits(x);
-    if (raised_) follow_peaks(launch.scoring.factor * unit_, x);
+    raise(launch, x);
   }
 
   template <int kBegin, int kEnd, int kCount>
@@ -91,6 +95,15 @@ struct ForwardRows : OwnRows {
     for_each_draw<Owns::kQueries, kCount>(launch.scoring, w, block,
                                           [&](int e, bool keeps)
                                               TK_INLINE_LAMBDA { x[e] = keeps ? x[e] : 0; });
+  }
+
+  // All that `score` does where they `are_plain`, and no key is hidden. It says whether the sums
+  // need `correct`.
+  template <int kCount>
+  __device__ __forceinline__ bool raise(const AttentionLaunch& launch, float (&x)[kCount]) {
+    raised_ = sizeof(T) == 4 || may_pass_limits(x);
+    if (raised_) follow_peaks(launch.scoring.factor * unit_, x);
+    return raised_;
   }
 
   template <int kCount>

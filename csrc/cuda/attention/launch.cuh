@@ -20,6 +20,7 @@ struct AttentionLaunch {
   Share* plan = nullptr;
   EvenPlan even{};
   // backward
+  float per_factor = 1 / scoring.factor;
   AttentionGradients g{};
   float* query_sums = nullptr;
 

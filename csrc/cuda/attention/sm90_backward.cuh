@@ -43,7 +43,8 @@ struct BackwardShape : Sizes {
 // its sums while the step's own products run.
 //
 // Turns order all this. A warpgroup passes its turn only once its square is finished, so the other
-// may then overwrite those scores.
+// may then overwrite those scores. The fence of an `add` also serves the scores that were shared
+// before it, and a whole round of turns lies between that and their product.
 template <class T, class P>
 class QueryGradient {
   static constexpr int kChunkBytes = P::kRows * kChunkBytesPerRow;
@@ -57,7 +58,6 @@ class QueryGradient {
 #pragma unroll
     for (int i = 0; i < P::kStep / 16; ++i)
       stage_square(rows + i / 4 * kChunkBytes, i % 4, score_grads + 4 * i);
-    cute::tma_store_fence();
   }
 
   // These two are for the step that `follow` was last told of. With none, nothing is added.
@@ -134,13 +134,16 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
       const Block block = *blocks;
       WarpgroupSums<T, kStep> scores, grads;
       const auto a = shared.take(next), b = shared.take(next);
+      const Subtraction subtraction;
       turns.await();
       begin_batch();
       scores.template multiply<P::kTerms>(shared.own_rows(own_at, 0, warp / 4),
                                           shared.as_columns(a), false);
+      if constexpr (Rows::kIsReduced) subtraction.issue(scores.at, shared.subtrahends[a.stage]);
       end_batch();
       grads.template multiply<P::kColumns>(shared.own_rows(own_at, 1, warp / 4),
                                            shared.as_columns(b), false);
+      if constexpr (Rows::kIsReduced) subtraction.issue(grads.at, shared.subtrahends[b.stage]);
       end_batch();
       turns.pass();
       const auto pairs = steps.take(rows);
@@ -177,6 +180,7 @@ __device__ __forceinline__ void consume_backward(const AttentionLaunch& launch, 
     }
     if (P::kAll && w.streams()) {
       WarpgroupSums<T, 64> query_sums;
+      turns.await(), turns.pass();
       turns.await();
       of_queries.issue(query_sums, own_at);
       await_batches<0>();
@@ -196,7 +200,7 @@ __global__ void __launch_bounds__(P::kThreads, 1)
     backward_kernel(const __grid_constant__ AttentionLaunch launch,
                     const __grid_constant__ AttentionMaps maps) {
   run<T, P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
-    with_scores<T, P::kHead, P::kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
+    with_scores<T, P::kHead, P::kForm, P::kOwnsKeys>(launch, [&](auto scores) TK_INLINE_LAMBDA {
       consume_backward<T, BackwardRows<T, P::kPass, decltype(scores)::value>>(launch, shared, warp);
     });
   });
@@ -209,7 +213,7 @@ void run_pass(const KeySplits<T>& splits, const Context& context) {
   if constexpr (P::kAll) launch.query_sums = zeroed_query_sums(launch.p, P::kIsOrdered, context);
   if constexpr (P::kIsOrdered) launch.tiling.align_blocks();
   start<P>(backward_kernel<T, P>, launch, launch.tiling.count(), context);
-  if constexpr (P::kAll) round_query_sums<T>(launch, context);
+  if constexpr (P::kAll) round_query_sums<T, P::kStagesSums>(launch, context);
 }
 
 // Gives false where two passes are better.
@@ -217,9 +221,8 @@ template <class T, class Sizes, Form kForm>
 bool in_one_pass(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
   constexpr bool kOrders = kForm == Form::kPlain && Sizes::kHead == 128;
   // Clearing and rounding the sums of q's gradient takes as long as two products with several
-  // hundred keys, and waiting for one's turn with more. Packed sequences differ in length, and the
-  // longer ones have most of the work.
-  const double seen = mean_seen(p) / (p.right == 0 && p.left == kMostRows && !p.q_starts ? 2 : 1);
+  // hundred keys, and waiting for one's turn with more.
+  const double seen = mean_seen(p);
   if (g.is_deterministic ? !kOrders || p.left < kMostRows || seen < 2000 : seen < 400) return false;
   // Too few tiles would share out their queries, and one's first would wait for another's last.
   if (g.is_deterministic && KeySplits<T>::wanted(p, 128, context) > 1) return false;

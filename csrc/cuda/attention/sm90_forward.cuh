@@ -115,26 +115,42 @@ struct ForwardTile {
 
   __device__ __forceinline__ int first_column() const { return self.group % P::kSlices * kColumns; }
 
+  // The keys in which a block is open: no score of the warpgroup's is changed or hidden, and it is
+  // not the last before `end`. Such blocks have a loop of their own, without the branches that
+  // others need.
+  __device__ __forceinline__ Range open_keys(int end) const {
+    const int top = w.row + 64 * (self.group / P::kSlices);
+    if (P::kForm == Form::kPairs || !rows.are_plain(self.launch)) return {0, 0};
+    const Range seen = w.seen_by_all(tiling().position(top), tiling().position(top + 63));
+    return {seen.begin, lesser(seen.end, end - 1)};
+  }
+
   // Waits for the scores of a block, and turns them into `weights`. `last` if no more will be asked
   // for. Those are written only after a call of `meanwhile`, so that a product may still read them.
-  template <int kPending, class Pairs, class Meanwhile>
+  // With kOpen, it also corrects the sums.
+  template <int kPending, bool kOpen = false, class Pairs, class Meanwhile>
   __device__ __forceinline__ void weigh(typename Consumer<T, P>::Scores& scores, Position keys,
                                         const Block& block, const Pairs& pairs, bool last,
                                         Meanwhile meanwhile) {
     const AttentionLaunch& launch = self.launch;
-    // Rounding the earlier weights then costs no time, since exponentials are slower.
-    constexpr int kEarly = kStep / 2 * 5 / 8;
+    // Rounding the earlier weights then costs no time, since exponentials are slower. Both shares
+    // are as measured.
+    constexpr int kEarly = kStep / 2 * (kOpen ? 2 : 5) / 8;
     rows.set_limits(launch);
     await_batches<kPending>();
     scores.fence();
     self.shared.ring.release(keys);
-    if (last && !P::kHoldsOwn) self.release_queries();
-    rows.score(launch, w, block, pairs, scores.at);
+    if constexpr (!kOpen) {
+      if (last && !P::kHoldsOwn) self.release_queries();
+      rows.score(launch, w, block, pairs, scores.at);
+    } else if (rows.raise(launch, scores.at)) {
+      await_batches<0>(), sums.fence(), rows.correct(sums.at), sums.fence();
+    }
     rows.template exponentiate<0, kEarly>(launch, scores.at);
     meanwhile();
     rows.template exponentiate<kEarly, kStep / 2>(launch, scores.at);
     pack<Weight>(weights, scores.at);
-    if (!launch.scoring.has(feature::kDropout)) return;
+    if (kOpen || !launch.scoring.has(feature::kDropout)) return;
     rows.drop(launch, w, block, scores.at);
     pack<Weight>(weights, scores.at);
   }
@@ -210,12 +226,13 @@ class InTurns {
     tile.template weigh<0>(scores_, keys_, first, first_pairs, !blocks.more(), [] {});
     // From one product's start to the next, each wait is on the critical path. So it waits for the
     // next keys among the exponentials, and for the values once the scores are under way.
-    auto await_keys = [&]() TK_INLINE_LAMBDA {
+    auto await_keys = [&](bool has_more) TK_INLINE_LAMBDA {
       auto keys = self_.next;
       keys.advance();
-      if (blocks.more()) self_.shared.ring.wait_filled(keys);
+      if (has_more) self_.shared.ring.wait_filled(keys);
     };
-    for (await_keys(); blocks.more();) {
+    auto step = [&](auto is_open) TK_INLINE_LAMBDA {
+      constexpr bool kOpen = decltype(is_open)::value;
       const auto values = self_.next;
       self_.next.advance(), keys_ = self_.next, self_.next.advance();
       turns_.await();
@@ -225,12 +242,18 @@ class InTurns {
       turns_.pass();
       const Block block = *blocks;
       const auto pairs = steps.take(tile.rows);
-      tile.template weigh<1>(scores_, keys_, block, pairs, !blocks.more(), [&]() TK_INLINE_LAMBDA {
+      auto meanwhile = [&]() TK_INLINE_LAMBDA {
         scores_.fence();
-        await_keys();  // Its branch also keeps ptxas from moving the next wait ahead.
+        // Its branch also keeps ptxas from moving the next wait ahead.
+        await_keys(kOpen || blocks.more());
         tile.await_sums(values);
-      });
-      tile.rows.correct(tile.sums.at);
+      };
+      tile.template weigh<1, kOpen>(scores_, keys_, block, pairs, !blocks.more(), meanwhile);
+      if constexpr (!kOpen) tile.rows.correct(tile.sums.at);
+    };
+    const Range open = tile.open_keys(w.end);
+    for (await_keys(blocks.more()); blocks.more(); step(std::false_type{})) {
+      while (P::kForm != Form::kPairs && !blocks->needs_mask(open)) step(std::true_type{});
     }
     const auto values = self_.take();
     self_.own_at.advance();
@@ -292,8 +315,12 @@ class Drifting {
     const int begin = lesser(seen.begin, seen.end);
     for (; blocks->first + kStep <= begin; blocks.next()) self_.skip();
     if (blocks->first < seen.end) {
+      const Range open = tile.open_keys(seen.end);
 #pragma unroll 1
       for (; blocks->first < seen.end; blocks.next()) {
+#pragma unroll 1
+        for (; !blocks->needs_mask(open); blocks.next())
+          step<true>(tile, *blocks, NoPairs{}, false);
         step(tile, *blocks, NoPairs{}, blocks.ahead(1).first >= seen.end);
       }
     } else {
@@ -317,15 +344,15 @@ class Drifting {
     tile.finish();
   }
 
-  template <class Pairs>
+  template <bool kOpen = false, class Pairs>
   __device__ __forceinline__ void step(ForwardTile<T, P>& tile, const Block& block,
                                        const Pairs& pairs, bool is_last) {
     WarpgroupSums<T, kStep> scores;
     const auto keys = self_.take();
     self_.issue_scores(scores, keys);
     const auto values = self_.take();
-    tile.template weigh<0>(scores, keys, block, pairs, is_last, [] {});
-    tile.rows.correct(tile.sums.at);
+    tile.template weigh<0, kOpen>(scores, keys, block, pairs, is_last, [] {});
+    if constexpr (!kOpen) tile.rows.correct(tile.sums.at);
     tile.issue_sums(values);
     tile.await_sums(values);
   }

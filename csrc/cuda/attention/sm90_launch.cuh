@@ -50,9 +50,12 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   }
 }
 
-// As mean_keys, but no more than a window holds.
+// The keys that an average query sees. Packed sequences differ in length, and the longer ones have
+// most of the work, so a causal mask takes nothing off theirs.
 inline double mean_seen(const AttentionProblem& p) {
-  return lesser(mean_keys(p), 1.0 * p.left + p.right);
+  const bool is_causal = p.right == 0 && p.left == kMostRows && !p.q_starts;
+  const double hidden = is_causal ? lesser(mean_queries(p), mean_keys(p)) / 2 : 0;
+  return lesser(mean_keys(p) - hidden, 1.0 * p.left + p.right);
 }
 
 inline CUtensorMap rows_map(const AttentionProblem& p, const Heads& tensor, int width, bool keys,

@@ -144,12 +144,15 @@ struct Loaders {
           const Extent extent = kOwnsKeys ? w.s.q : w.s.k;
           boxes = {{extent.begin + first, w.end - first, kStep}, extent.item};
         }
-        if (kOwnsKeys && tensor == 0) {
-          load_statistics(w, first, head, at);
-        } else {
+        auto load = [&]() TK_INLINE_LAMBDA {
           shared.ring.wait_drained(at);
+          load_slot(tensor, at, boxes, head, P::kWidens ? P::kByteChunks : chunks_of(tensor));
+        };
+        if constexpr (kOwnsKeys) {
+          with_statistics(tensor, w, first, head, at, load);
+        } else {
+          load();
         }
-        load_slot(tensor, at, boxes, head, P::kWidens ? P::kByteChunks : chunks_of(tensor));
         at.advance(), at.advance();
         blocks.next();
         if (!kMasked && blocks.left() == kLookAhead) shared.queue.release(queue_at);
@@ -203,19 +206,26 @@ struct Loaders {
     return {rows, slot.item};
   }
 
-  // Also waits for the slot, while the loads are on their way.
-  __device__ __forceinline__ void load_statistics(const Work& w, int first, int head, Position at) {
+  // They are on their way during `load`, and are stored while its rows are. Then every lane
+  // arrives.
+  template <class Load>
+  __device__ __forceinline__ void with_statistics(int tensor, const Work& w, int first, int head,
+                                                  Position at, Load load) {
     constexpr int kEach = kStep / 32;
     const int lane = threadIdx.x % 32;
     const Statistics* from = launch.statistics() + launch.p.lse_index(w.s, 0, head);
     Statistics known[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) known[i] = from[lesser(first + 32 * i + lane, w.end - 1)];
-    shared.ring.wait_drained(at);
+    load();
 #pragma unroll
-    for (int i = 0; i < kEach; ++i)
-      ColumnStatistics::set(shared.statistics[at.stage], 32 * i + lane, known[i]);
-    __syncwarp();
+    for (int i = 0; i < kEach; ++i) {
+      if (tensor == 0) ColumnStatistics::set(shared.statistics[at.stage], 32 * i + lane, known[i]);
+      shared.subtrahends[at.stage][32 * i + lane] =
+          Subtrahend::of(tensor == 0 ? known[i].lse * launch.per_factor : known[i].delta);
+    }
+    cute::tma_store_fence();
+    shared.ring.filled[at.stage].arrive();
   }
 
   __device__ __forceinline__ void load_slot(int tensor, Position at, Boxes& boxes, int head,
@@ -223,8 +233,8 @@ struct Loaders {
     const int box_rows = kPaged ? maps.box_rows : kStep;
     Barrier& filled = P::kWidens ? shared.arrived[at.stage] : shared.ring.filled[at.stage];
     const bool elected = cute::elect_one_sync();
-    if (elected) filled.arrive_and_expect_tx(chunks * kStep * kChunkBytesPerRow);
-    if (kOwnsKeys && !elected) filled.arrive();
+    const int bytes = chunks * kStep * kChunkBytesPerRow;
+    if (elected) kOwnsKeys ? filled.expect_transaction(bytes) : filled.arrive_and_expect_tx(bytes);
     auto load_chunks = [&](int count) TK_INLINE_LAMBDA {
       const CUtensorMap* map = (boxes.starts_late ? maps.late : maps.streamed) + tensor;
       for (int row = 0; row < kStep; row += box_rows, ++boxes.next) {

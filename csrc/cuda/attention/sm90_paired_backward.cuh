@@ -55,6 +55,7 @@ __device__ __forceinline__ void consume_paired(const AttentionLaunch& launch, P&
       next.advance(), slots[1] = next, next.advance();
       const typename Rows::Step step{*blocks, shared.statistics[slots[0].stage]};
       WarpgroupSums<T, kStep> x;
+      const Subtraction subtraction;
       shared.ring.wait_filled(slots[kTensor]);
       begin_batch();
       if constexpr (P::kHoldsOwn) {
@@ -63,6 +64,8 @@ __device__ __forceinline__ void consume_paired(const AttentionLaunch& launch, P&
         x.template multiply<kTerms>(shared.own_rows(own_at, kTensor, 0),
                                     shared.as_columns(slots[kTensor]), false);
       }
+      if constexpr (Rows::kIsReduced)
+        subtraction.issue(x.at, shared.subtrahends[slots[kTensor].stage]);
       end_batch();
       const auto pairs = steps.take(rows);
       shared.ring.wait_filled(slots[1 - kTensor]);
@@ -100,7 +103,7 @@ __global__ void __launch_bounds__(P::kThreads, 1)
   char* const scratch = shared_storage<P>().scratch();
   if (threadIdx.x == 0) reinterpret_cast<GuardedHandover*>(scratch)->ring.init(4, 128);
   run<T, P>(launch, maps, [&](P& shared, int warp) TK_INLINE_LAMBDA {
-    with_scores<T, P::kHead, P::kForm>(launch, [&](auto scores) TK_INLINE_LAMBDA {
+    with_scores<T, P::kHead, P::kForm, true>(launch, [&](auto scores) TK_INLINE_LAMBDA {
       constexpr Scores kCase = decltype(scores)::value;
       warp < 4 ? consume_paired<T, Role::kWeighs, kCase>(launch, shared, warp)
                : consume_paired<T, Role::kDerives, kCase>(launch, shared, warp - 4);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/attention/sm80_tile.cuh"
+#include "cuda/attention/sm90_subtrahends.cuh"
 #include "cuda/attention/staged_bias.cuh"
 #include "cuda/attention/visits.cuh"
 #include "cuda/hopper.cuh"
@@ -89,10 +90,12 @@ struct Pipeline : Shape {
                            kWidens ? (kHead / 64 - kByteChunks) * kStep * kChunkBytesPerRow : 0;
   static constexpr int kOwnBytes = kRows * (kHead + (kOwnTensors - 1) * kValue) * 2;
   static constexpr int kPairBytes = kStep * (kHead + kValue) * 2;
+  static constexpr int kStatisticsBytes =
+      kOwnsKeys ? kStep * (sizeof(Statistics) + sizeof(Subtrahend)) : 0;
   // Slots of two sizes come in pairs, so that each always holds the same tensor.
   static constexpr int kSlots =
       lesser(10, int((228 * 1024 / kResident - 1792 - kOwnStages * kOwnBytes - kScratchBytes) /
-                     (kPairBytes / 2 + (kOwnsKeys ? kStep * sizeof(Statistics) : 0)))) &
+                     (kPairBytes / 2 + kStatisticsBytes))) &
       (kHead == kValue ? ~0 : ~1);
   static_assert(kSlots >= 4 && kValue <= kHead);
   static constexpr int kTileBytes = kOwnStages * kOwnBytes + kSlots * kPairBytes / 2;
@@ -111,7 +114,9 @@ struct Pipeline : Shape {
   using Blocks = Visits<kOwns, kForm == Form::kPairs, true>;
 
   char memory[kTileBytes + kScratchBytes];
-  // They travel with the queries.
+  // A query's slot has its log-sum-exp as a product, and that of the output's gradient its delta.
+  Subtrahend subtrahends[kOwnsKeys ? kSlots : 1][kOwnsKeys ? kStep : 1];
+  // The same as numbers, which both travel with the queries.
   ColumnStatistics statistics[kOwnsKeys ? kSlots : 1][kOwnsKeys ? kStep / 16 : 1];
   Ring<kSlots, kOwnsKeys> ring;
   Ring<kOwnStages, Shape::kHoldsOwn || kForm == Form::kCache> own_ring;

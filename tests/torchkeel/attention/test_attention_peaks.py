@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from attention_cases import define
+from attention_cases import Call, define
 from bounds import assert_matches, expect
 from tensors import dtype_id
 from torchkeel.flash_attn import flash_attn_func, flash_attn_with_kvcache
@@ -32,6 +32,27 @@ def test_each_head_follows_its_own_peak(device, dtype, queries, trend):
     k[..., 0] = TRENDS[trend][:, None]
     found = flash_attn_with_kvcache(q, k, v, num_splits=1, return_softmax_lse=True)
     assert_matches([tensor[0] for tensor in found], expect(define, q[0], k[0], v[0]))
+
+
+@pytest.mark.parametrize("size", [64, 96, 128, 256])
+@pytest.mark.parametrize("options", [{}, {"window_size": (500, 0)}], ids=str)
+@pytest.mark.parametrize("trend", TRENDS)
+def test_tiles_follow_their_peaks_in_training(real_gpu, size, options, trend):
+    call = Call([200], [KEYS], 3, 1, size, options=options)
+    q, k, v = call.inputs(real_gpu, torch.float16)
+    q[..., 0], k[..., 0] = torch.tensor([-2, 0, 2]), TRENDS[trend][:, None]
+    call.check(real_gpu, torch.float16, (q, k, v))
+
+
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("keys", [130, KEYS])
+@pytest.mark.parametrize("scale", [2.0**-18, 2.0**-4, 2.0**10])
+def test_backward_subtracts_all_of_a_high_log_sum_exp(real_gpu, size, keys, scale):
+    """Every score is near 600 or -600, where 16 bits of that would show in the values' gradient."""
+    call = Call([200], [keys], 2, 1, size, options={"softmax_scale": scale})
+    q, k, v = call.inputs(real_gpu, torch.float16)
+    q[..., 0], k[..., 0] = torch.tensor([-96, 96]), 100
+    call.check(real_gpu, torch.float16, (q / (16 * scale) ** 0.5, k / (16 * scale) ** 0.5, v))
 
 
 @pytest.mark.parametrize("size", [8, 96, 160, 264])
