@@ -176,9 +176,10 @@ def contest(row: Row) -> Contest:
         name: timed(rival, False) for name, rival in ({OURS: _ours(work)} | _flashes(work)).items()
     }
     rivals |= {name: timed(rival, True) for name, rival in (_sdpas(work) | _flex(work)).items()}
-    return Contest(
-        rivals, row.dtype, partial(_exact, work, grad), _amount(work, grad), answer=answer
-    )
+    exact, amount = partial(_exact, work, grad), _amount(work, grad)
+    # At its power limit, a GPU's clock swings by a tenth within a second.
+    rounds = 3 if row.device == "cpu" else 10
+    return Contest(rivals, row.dtype, exact, amount, rounds=rounds, answer=answer)
 
 
 def cases(device: str, tiny: bool, stretch: float = 1.0) -> Iterator[Case]:

@@ -69,7 +69,7 @@ def race(
     times: dict[str, list[float]] = {
         name: [] for name in rivals if name == OURS or min(trials[name]) <= _HOPELESS * best
     }
-    for _ in range(rounds):
-        for name, seconds in times.items():
-            seconds += clock(rivals[name], device, calls[name])
+    for turn in range(rounds):
+        for name in reversed(times) if turn % 2 else times:
+            times[name] += clock(rivals[name], device, calls[name])
     return {name: statistics.median(seconds) for name, seconds in (trials | times).items()}
