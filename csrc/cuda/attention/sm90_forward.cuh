@@ -27,6 +27,8 @@ struct ForwardShape : Sizes {
   // Queries in registers leave that room too, and spare a third of their product's reads.
   static constexpr bool kHoldsOwn = Sizes::kHead == 128 && kGroups == 2 && kForm != Form::kPairs &&
                                     kOperands != Operands::kWidened;
+  // See `open_keys`. The other shapes serve short runs of keys, which a second loop slows down.
+  static constexpr bool kHasOpenLoop = kForm != Form::kPairs && kGroups > 1 && kResident == 1;
   static constexpr bool kHasWholeTiles = kForm == Form::kPlain || kForm == Form::kPaged;
   static constexpr bool kOverlaps = kHoldsOwn && kHasWholeTiles;
   // Whether the copy engine writes the output, which a warp then needn't wait for.
@@ -120,7 +122,7 @@ struct ForwardTile {
   // others need.
   __device__ __forceinline__ Range open_keys(int end) const {
     const int top = w.row + 64 * (self.group / P::kSlices);
-    if (P::kForm == Form::kPairs || !rows.are_plain(self.launch)) return {0, 0};
+    if (!P::kHasOpenLoop || !rows.are_plain(self.launch)) return {0, 0};
     const Range seen = w.seen_by_all(tiling().position(top), tiling().position(top + 63));
     return {seen.begin, lesser(seen.end, end - 1)};
   }
@@ -253,7 +255,7 @@ class InTurns {
     };
     const Range open = tile.open_keys(w.end);
     for (await_keys(blocks.more()); blocks.more(); step(std::false_type{})) {
-      while (P::kForm != Form::kPairs && !blocks->needs_mask(open)) step(std::true_type{});
+      while (P::kHasOpenLoop && !blocks->needs_mask(open)) step(std::true_type{});
     }
     const auto values = self_.take();
     self_.own_at.advance();
@@ -319,7 +321,7 @@ class Drifting {
 #pragma unroll 1
       for (; blocks->first < seen.end; blocks.next()) {
 #pragma unroll 1
-        for (; !blocks->needs_mask(open); blocks.next())
+        for (; P::kHasOpenLoop && !blocks->needs_mask(open); blocks.next())
           step<true>(tile, *blocks, NoPairs{}, false);
         step(tile, *blocks, NoPairs{}, blocks.ahead(1).first >= seen.end);
       }
@@ -416,7 +418,8 @@ Served attention_sm90(const AttentionProblem& p, const Context& context) {
   if constexpr (kHead == 64) {
     if constexpr (kForm == Form::kPlain || kForm == Form::kPaged) {
       // Where tiles of 256 rows are mostly full, and enough to go round.
-      if (mean_queries(p) > 384 && p.lse_count() >= 256 * context.multiprocessors)
+      const bool fills = mean_queries(p) > 384 || (!p.q_starts && ceil_div(p.q_rows, 128) == 2);
+      if (fills && p.lse_count() >= 256 * context.multiprocessors)
         return forward<T, ForwardShape<Sizes, kForm, 4, 64>>(p, context);
     }
     return forward<T, ForwardShape<Sizes, kForm, 2, 64, 2>>(p, context);

@@ -146,6 +146,15 @@ def test_a_sequence_has_the_same_bits_in_a_batch_that_fills_the_gpu(real_gpu, si
     assert torch.equal(alone, torchkeel.attention(*inputs, **options)[:1])
 
 
+@pytest.mark.parametrize("length", [129, 197, 256])
+@pytest.mark.parametrize("options", [{}, CAUSAL, {"window_size": (70, 3)}], ids=str)
+def test_a_large_batch_of_sequences_that_have_one_tile_each(real_gpu, length, options):
+    call = Call([length] * 24, [length] * 24, 12, 4, options=options)
+    inputs = call.inputs(real_gpu, torch.bfloat16)
+    out, *_ = call.check(real_gpu, torch.bfloat16, inputs)
+    assert torch.equal(call.ours(*(tensor[:1] for tensor in inputs))[0], out[:1])
+
+
 @pytest.mark.parametrize("sizes", [(192, 128), (200, 200), (256, 256)], ids=str)
 @pytest.mark.parametrize("options", [CAUSAL, {"softcap": 3.0, "window": (333, 50)}], ids=str)
 def test_gradients_of_heads_that_take_a_pair_of_warps(real_gpu, sizes, options):
