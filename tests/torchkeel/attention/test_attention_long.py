@@ -152,7 +152,8 @@ def test_a_large_batch_of_sequences_that_have_one_tile_each(real_gpu, length, op
     call = Call([length] * 24, [length] * 24, 12, 4, options=options)
     inputs = call.inputs(real_gpu, torch.bfloat16)
     out, *_ = call.check(real_gpu, torch.bfloat16, inputs)
-    assert torch.equal(call.ours(*(tensor[:1] for tensor in inputs))[0], out[:1])
+    if "window_size" not in options:  # whose blocks of keys start where their tile's do
+        assert torch.equal(call.ours(*(tensor[:1] for tensor in inputs))[0], out[:1])
 
 
 @pytest.mark.parametrize("sizes", [(192, 128), (200, 200), (256, 256)], ids=str)

@@ -48,7 +48,7 @@ def attend(
     padding = _padding(q, k, v) if q.is_cuda and layout[-1] is None else 0
     if not padding:
         tensors = *layout, slopes, seed
-        if not with_lse and layout[-1] is None and usual.suits(q, k, v, tensors + more):
+        if not with_lse and layout[-1] is None and usual.suits(q, k, v, tensors, more):
             runs = tensors, (dropout, *scoring), more
             return usual.Attention.apply(q, k, v, runs), None  # type: ignore[no-untyped-call]
         return FORWARD(q, k, v, *tensors, dropout, *scoring, *more)

@@ -17,13 +17,14 @@ from .operators import TRAINING, Extras, gradients
 _TENSORS = Extras._fields.index("top_left")
 
 
-def suits(q: Tensor, k: Tensor, v: Tensor, others: tuple[Any, ...]) -> bool:
-    """Autograd and torch.jit.trace don't see `others`, the call's remaining tensors."""
+def suits(q: Tensor, k: Tensor, v: Tensor, tensors: tuple[Any, ...], more: tuple[Any, ...]) -> bool:
+    """Autograd and torch.jit.trace don't see the call's remaining `tensors`, or those in `more`."""
     return (
         not is_compiling()
         and type(q) is type(k) is type(v) is Tensor
         and modes.needs_gradient((q, k, v))
-        and not (modes.needs_gradient(others) or modes.is_transformed() or modes.is_tracing())
+        and not modes.needs_gradient((*tensors, *more))
+        and not (modes.is_transformed() or modes.is_tracing())
         and k.itemsize > 1
     )
 
