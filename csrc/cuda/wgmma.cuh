@@ -17,7 +17,8 @@ __device__ __forceinline__ void end_batch() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits until at most kPending of this warp's batches are unfinished.
+// Waits until at most kPending of this warp's batches are unfinished. All four warps must come to
+// the same wait, so none may lie in a branch that a warp takes for itself.
 template <int kPending>
 __device__ __forceinline__ void await_batches() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");

@@ -129,7 +129,7 @@ struct ForwardTile {
 
   // Waits for the scores of a block, and turns them into `weights`. `last` if no more will be asked
   // for. Those are written only after a call of `meanwhile`, so that a product may still read them.
-  // With kOpen, it also corrects the sums.
+  // With kOpen and no product pending, it also corrects the sums.
   template <int kPending, bool kOpen = false, class Pairs, class Meanwhile>
   __device__ __forceinline__ void weigh(typename Consumer<T, P>::Scores& scores, Position keys,
                                         const Block& block, const Pairs& pairs, bool last,
@@ -145,8 +145,8 @@ struct ForwardTile {
     if constexpr (!kOpen) {
       if (last && !P::kHoldsOwn) self.release_queries();
       rows.score(launch, w, block, pairs, scores.at);
-    } else if (rows.raise(launch, scores.at)) {
-      await_batches<0>(), sums.fence(), rows.correct(sums.at), sums.fence();
+    } else if (rows.raise(launch, scores.at) && kPending == 0) {
+      sums.fence(), rows.correct(sums.at), sums.fence();
     }
     rows.template exponentiate<0, kEarly>(launch, scores.at);
     meanwhile();
@@ -228,9 +228,9 @@ class InTurns {
     tile.template weigh<0>(scores_, keys_, first, first_pairs, !blocks.more(), [] {});
     // From one product's start to the next, each wait is on the critical path. So it waits for the
     // next keys among the exponentials, and for the values once the scores are under way.
-    auto await_keys = [&](bool has_more) TK_INLINE_LAMBDA {
+    auto await_keys = [&](bool has_more, uint32_t zero = 0) TK_INLINE_LAMBDA {
       auto keys = self_.next;
-      keys.advance();
+      keys.advance(), keys.phase ^= zero;
       if (has_more) self_.shared.ring.wait_filled(keys);
     };
     auto step = [&](auto is_open) TK_INLINE_LAMBDA {
@@ -246,12 +246,15 @@ class InTurns {
       const auto pairs = steps.take(tile.rows);
       auto meanwhile = [&]() TK_INLINE_LAMBDA {
         scores_.fence();
-        // Its branch also keeps ptxas from moving the next wait ahead.
-        await_keys(kOpen || blocks.more());
+        // Its branch also keeps ptxas from moving the next wait ahead. In the widest steps, only a
+        // use of their sums, which are never negative, keeps it from putting off the exponentials.
+        const auto& softmax = tile.rows.softmax;
+        await_keys(kOpen || blocks.more(),
+                   kOpen && P::kIsTight && softmax[0].sum + softmax[1].sum < 0);
         tile.await_sums(values);
       };
       tile.template weigh<1, kOpen>(scores_, keys_, block, pairs, !blocks.more(), meanwhile);
-      if constexpr (!kOpen) tile.rows.correct(tile.sums.at);
+      tile.rows.correct(tile.sums.at);
     };
     const Range open = tile.open_keys(w.end);
     for (await_keys(blocks.more()); blocks.more(); step(std::false_type{})) {
