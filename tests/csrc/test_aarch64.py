@@ -7,6 +7,7 @@ import zlib
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from beside_torch import passed_cell
 from dependent import NEEDS, USES, bill_of, dependent_project, parts_of, unpacked
 from processes import run_python
 from projects import REPOSITORY
@@ -40,12 +41,8 @@ def wheel(tmp_path_factory):
 
 def emulated(wheels, command, *requires, torch="oldest"):
     """What the command printed."""
-    report = wheels[0].with_name("matrix.json")
-    options = ["--torch", torch, "--timeout", "30000", "--report", str(report), "--test", command]
-    options += [f"--test-requires={name}" for name in ("numpy", *requires)]
-    assert main(["matrix", *map(str, wheels), *options]) == 0
-    (cell,) = json.loads(report.read_text())["artifacts"][0]["cells"]
-    assert (cell["status"], cell["emulated"]) == ("passed", "aarch64")
+    cell = passed_cell(wheels, command, *requires, torch=torch, timeout=30000)
+    assert cell["emulated"] == "aarch64"
     return cell["steps"][-1]["output"]
 
 
