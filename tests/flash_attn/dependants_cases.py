@@ -1,16 +1,15 @@
 """Real packages, unchanged, on the stand-in. test_stand_in.py runs these."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
+
+from ranks import RANKS, on_each_rank
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 close = partial(assert_close, rtol=1e-4, atol=1e-4)
@@ -75,12 +74,8 @@ def test_esm():
     close(found[0], expected[0][0])
 
 
-def test_ring_attention_in_two_processes(tmp_path):
-    from processes import run_python  # which is on pytest's path, not on the script's
-
-    with ThreadPoolExecutor(2) as pool:
-        ranks = [*pool.map(partial(run_python, __file__, tmp_path, GLOO_SOCKET_IFNAME="lo"), "01")]
-    assert not any(r.returncode for r in ranks), "\n".join(r.stderr[-2000:] for r in ranks)
+def test_ring_attention_in_two_processes():
+    assert on_each_rank(in_a_ring) == [*RANKS]
 
 
 def in_a_ring(rank):
@@ -109,11 +104,4 @@ def in_a_ring(rank):
         pairs = zip((found, *of_part), (expected, *gradient), strict=True)
         for (ours, exact), bits in zip(pairs, (10, 8, 9, 9), strict=True):
             assert (ours - exact[:, places]).abs().max() < 2**-bits * exact.abs().max()
-
-
-if __name__ == "__main__":
-    store = Path(sys.argv[1], "store").as_uri()
-    torch.distributed.init_process_group("gloo", store, timedelta(minutes=2), 2, int(sys.argv[2]))
-    in_a_ring(int(sys.argv[2]))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    return rank

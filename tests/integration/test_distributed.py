@@ -1,20 +1,13 @@
-"""Data-parallel training in two processes, each of which runs this file as a script."""
-
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
-from pathlib import Path
+"""Data-parallel training in two processes."""
 
 import pytest
 import torch
-import torch.distributed
 
 import torchkeel
+from ranks import on_each_rank
 from torchkeel.flash_attn import flash_attn_func
 
 pytestmark = pytest.mark.lengthy
-
-PROCESSES = 2
 
 
 class Layer(torch.nn.Module):
@@ -54,31 +47,11 @@ def gradients(wrap, share):
     return steps
 
 
-def work(rank, folder):
-    torch.distributed.init_process_group(
-        "gloo", (folder / "store").as_uri(), timedelta(minutes=2), PROCESSES, rank
-    )
-    found = gradients(torch.nn.parallel.DistributedDataParallel, slice(2 * rank, 2 * rank + 2))
-    torch.save(found, folder / f"{rank}.pt")
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+def of_a_share(rank):
+    return gradients(torch.nn.parallel.DistributedDataParallel, slice(2 * rank, 2 * rank + 2))
 
 
-def test_two_processes_find_the_gradients_of_one(tmp_path):
-    from processes import run_python  # which is on pytest's path, not on the script's
-
-    def start(rank):
-        return run_python(__file__, str(rank), tmp_path, GLOO_SOCKET_IFNAME="lo")
-
-    with ThreadPoolExecutor(PROCESSES) as pool:
-        for done in pool.map(start, range(PROCESSES)):
-            assert done.returncode == 0, done.stderr
+def test_two_processes_find_the_gradients_of_one():
     expected = gradients(lambda layer: layer, slice(None))
     assert all(grad.abs().max() > 1e-3 for grad in expected[-1].values())
-    for rank in range(PROCESSES):
-        found = torch.load(tmp_path / f"{rank}.pt")
-        torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-12)
-
-
-if __name__ == "__main__":
-    work(int(sys.argv[1]), Path(sys.argv[2]))
+    torch.testing.assert_close(on_each_rank(of_a_share), [expected] * 2, rtol=1e-10, atol=1e-12)

@@ -1,20 +1,16 @@
-"""DTensors, FSDP2 and tensor parallelism in two processes, each of which runs this file."""
+"""DTensors, FSDP2 and tensor parallelism in two processes."""
 
 import copy
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh, parallel
 from torch.testing import assert_close
 
 import torchkeel
+from ranks import RANKS, on_each_rank
 
 pytestmark = pytest.mark.lengthy
 
@@ -77,21 +73,12 @@ def of_models(mesh):
         )
 
 
-def test_two_processes_give_what_one_does(tmp_path):
-    from processes import run_python  # which is on pytest's path, not on the script's
-
-    with ThreadPoolExecutor(2) as pool:
-        for done in pool.map(
-            partial(run_python, __file__, tmp_path, GLOO_SOCKET_IFNAME="lo"), "01"
-        ):
-            assert done.returncode == 0, done.stderr
-
-
-if __name__ == "__main__":
-    store = Path(sys.argv[1], "store").as_uri()
-    torch.distributed.init_process_group("gloo", store, timedelta(minutes=2), 2, int(sys.argv[2]))
+def checks(rank):
     torch.manual_seed(0)
     for check in of_dtensors, of_models:
-        check(init_device_mesh("cpu", (2,)))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+        check(init_device_mesh("cpu", (len(RANKS),)))
+    return rank
+
+
+def test_two_processes_give_what_one_does():
+    assert on_each_rank(checks) == [*RANKS]
