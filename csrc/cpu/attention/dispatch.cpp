@@ -27,6 +27,18 @@ void clear(const Heads& tensor, const Extent& rows, int heads, int bytes) {
   }
 }
 
+// Announces a result, unless it has gaps.
+void expect_rows(const Heads& tensor, int64_t items, int rows, int heads, int bytes) {
+  const int64_t size = items * rows * heads * bytes;
+  if (size > 0 && tensor.at(items - 1, rows - 1, heads - 1) + bytes == tensor.data + size) {
+    expect_writes(tensor.data, size);
+  }
+}
+
+void expect_queries(const AttentionProblem& p, const Heads& tensor, int width) {
+  expect_rows(tensor, p.q_starts ? 1 : p.batch, p.q_rows, p.heads, width * size_of(p.dtype));
+}
+
 // Calls `f` with each sequence's unused rows, and `g` with their places in the log-sum-exp.
 template <class F, class G>
 void for_unused(const AttentionProblem& p, F f, G g) {
@@ -107,6 +119,7 @@ bool run_mixed(const AttentionProblem& p, const Context& context) {
 }  // namespace
 
 void attention(const AttentionProblem& p, const Context& context) {
+  expect_queries(p, p.out, p.value_size);
   if (run_mixed(p, context)) return;
   with_family(p, are_few(p, mean_queries(p)),
               [&](auto family) { run<decltype(family)::value>(p, context); });
@@ -126,11 +139,15 @@ void attention_backward(const AttentionProblem& p, const AttentionGradients& gra
     AttentionGradients g = gradients;
     g.statistics = memory.get();
     g.peaks = memory.get() + p.lse_count() * sizeof(RowStatistics<Real>);
+    const int size = size_of(p.dtype);
+    expect_queries(p, g.q, p.head_size);
+    expect_rows(g.k, p.k_items, p.k_rows, p.kv_heads, p.head_size * size);
+    expect_rows(g.v, p.k_items, p.k_rows, p.kv_heads, p.value_size * size);
+    if (g.bias.data) expect_writes(g.bias.data, g.bias.count() * size_of(g.bias.dtype));
     attention_gradients<Isa, Real>(p, g, context);
     if constexpr (keel::receipt::has_family(kMasksFamily)) {
       if (g.bias.data) attention_bias_gradient<Isa, Real>(p, g, context);
     }
-    const int size = size_of(p.dtype);
     for_unused(
         p,
         [&](const Sequence& s) {
