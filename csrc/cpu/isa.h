@@ -29,6 +29,8 @@ struct Portable {
   static constexpr bool kHasFastLibraryBf16 = false;
   // Whether its cores read a few pages of memory at once faster than many.
   static constexpr bool kPrefersFewPages = false;
+  // Whether they stream 8- and 16-bit rows faster through prefetches into L1 than into L2.
+  static constexpr bool kFetchesToL1 = false;
 };
 
 // Instruction sets, from the least preferred to the most.

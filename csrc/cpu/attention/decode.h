@@ -36,10 +36,11 @@ class DecodeTask {
   static constexpr int kSettleAfter = 2048;
 
   DecodeTask(Arena& arena, const AttentionProblem& p, const Tiling&, const Scoring<Real>& scoring,
-             const Partials<Real>& partials)
+             const Partials<Real>& partials, bool fetches_to_l1)
       : p_(p),
         scoring_(scoring),
         partials_(partials),
+        fetches_to_l1_(fetches_to_l1),
         stride_(Io::stride(p.widest())),
         queries_(arena.take<Real>(int64_t{p.heads} * stride_)),
         sums_(arena.take<Real>(int64_t{p.heads} * stride_)),
@@ -137,13 +138,18 @@ class DecodeTask {
         if (any == 0) return;
         // After the last head comes the first of the next step.
         const int next = kv_head + 1 < p_.kv_heads ? kv_head + 1 : 0, skip = next == 0 ? step : 0;
-        multiply<T, heads>({keys, kv_head * p_.k.head}, {keys + skip, next * p_.k.head}, count,
-                           queries_ + head * stride_);
+        with_cache_level<T>([&](auto level) TK_INLINE_LAMBDA {
+          multiply<T, heads, level>({keys, kv_head * p_.k.head}, {keys + skip, next * p_.k.head},
+                                    count, queries_ + head * stride_);
+        });
         const bool has_pairs = p_.mask || p_.scores.bias;
         if (has_pairs) apply_pairs<heads>(w, query, head, first, count, seen);
         weigh<heads>(query, head, first, count, !has_pairs && !scoring_.is_plain());
-        accumulate<T, heads>({values, kv_head * p_.v.head}, {values + skip, next * p_.v.head},
-                             count, sums_ + head * stride_);
+        with_cache_level<T>([&](auto level) TK_INLINE_LAMBDA {
+          accumulate<T, heads, level>({values, kv_head * p_.v.head},
+                                      {values + skip, next * p_.v.head}, count,
+                                      sums_ + head * stride_);
+        });
       });
     }
 
@@ -202,10 +208,20 @@ class DecodeTask {
     }
   }
 
-  template <int kCount, class T>
+  // Calls `f` with the cache to fetch into, as a constant.
+  template <class T, class F>
+  TK_INLINE void with_cache_level(F f) const {
+    if constexpr (Isa::kBytes == 64 && sizeof(T) <= 2) {
+      if (fetches_to_l1_) return f(std::integral_constant<int, 1>{});
+    }
+    f(std::integral_constant<int, 2>{});
+  }
+
+  template <int kLevel, int kCount, class T>
   TK_INLINE static void fetch(const T* from) {
 #pragma GCC unroll 4
-    for (int at = 0; at < kCount; at += 64 / sizeof(T)) __builtin_prefetch(from + at, 0, 2);
+    for (int at = 0; at < kCount; at += 64 / sizeof(T))
+      __builtin_prefetch(from + at, 0, 4 - kLevel);
   }
 
   // The elements of a row that make whole pairs of vectors.
@@ -237,7 +253,7 @@ class DecodeTask {
   }
 
   // Products are summed lane by lane, for a few keys at once, and a transpose then adds lanes up.
-  template <class T, int kHeads>
+  template <class T, int kHeads, int kLevel>
   void multiply(HeadRows keys, HeadRows ahead, int count, const Real* queries) const {
     constexpr int kVectors = ceil_div(8, kLanes), kKeys = kVectors * kLanes / kHeads;
     const int64_t size = p_.head_size, pairs_end = paired(size), stride = stride_;
@@ -254,7 +270,7 @@ class DecodeTask {
         for (int h = 0; h < kHeads; ++h) query[h] = S::load(queries + h * stride + d);
 #pragma GCC unroll 16
         for (int i = 0; i < kKeys; ++i) {
-          if (starts_line) fetch<1>(next[i] + d);
+          if (starts_line) fetch<kLevel, 1>(next[i] + d);
           const Vec part = load(rows[i]);
 #pragma GCC unroll 4
           for (int h = 0; h < kHeads; ++h) {
@@ -279,7 +295,7 @@ class DecodeTask {
     }
   }
 
-  template <class T, int kHeads>
+  template <class T, int kHeads, int kLevel>
   void accumulate(HeadRows values, HeadRows ahead, int count, Real* sums) const {
     const int64_t size = p_.value_size, stride = stride_;
     int d = 0;
@@ -288,7 +304,7 @@ class DecodeTask {
       Vec tile[kHeads * kVectors] = {};
       const Real* weights = scores_;
       for (int i = 0; i < count; ++i, weights += kHeads) {
-        fetch<kVectors * kLanes>(ahead.template row<T>(i) + d);
+        fetch<kLevel, kVectors * kLanes>(ahead.template row<T>(i) + d);
         const T* value = values.template row<T>(i) + d;
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
@@ -389,6 +405,7 @@ class DecodeTask {
   const AttentionProblem& p_;
   const Scoring<Real>& scoring_;
   const Partials<Real>& partials_;
+  const bool fetches_to_l1_;
   const int stride_;
   Real *const queries_, *const sums_, *const settled_;
   Softmax* const softmax_;  // of the tile that starts at each head
@@ -403,8 +420,10 @@ void attention_decode(const AttentionProblem& p, const Context& context) {
   const Scratch memory(Partials<Real>::count(p, splits) * sizeof(Real));
   const auto partials = Partials<Real>::in(reinterpret_cast<Real*>(memory.get()), p, splits);
   const Scoring<Real> scoring(p.scores);
+  bool fetches_to_l1 = false;
+  with_isa(context.path, [&](auto best) { return fetches_to_l1 = best.kFetchesToL1, true; });
   run_tiles<Task>(context, p, Tiling(p, Owns::kQueries, p.heads, p.heads, splits, Task::kStep),
-                  scoring, partials);
+                  scoring, partials, fetches_to_l1);
   for_each_task(context, splits * rows / 1024, rows, 0, [&](int64_t row, char*) {
     if (p.q_used) {  // It has the sequences of a mixed step that decode.
       const int token = row % p.q_rows;

@@ -37,6 +37,7 @@ struct Isa : avx512::Isa {
   static constexpr const char *kName = "avx512_bf16", *kKernels = kName;
   static constexpr CpuFeatures kNeeds = avx512::Isa::kNeeds | x86_64::kAvx512Bf16;
   static constexpr bool kHasPairs = true;
+  static constexpr bool kFetchesToL1 = true;  // only AMD's take this path
 };
 }  // namespace avx512_bf16
 
@@ -44,7 +45,7 @@ namespace amx {
 struct Isa : avx512_bf16::Isa {
   static constexpr const char *kName = "amx", *kKernels = kName;
   static constexpr CpuFeatures kNeeds = avx512_bf16::Isa::kNeeds | x86_64::kAmx;
-  static constexpr bool kHasTileUnit = true, kHasFastLibraryBf16 = true;
+  static constexpr bool kHasTileUnit = true, kHasFastLibraryBf16 = true, kFetchesToL1 = false;
 };
 }  // namespace amx
 
