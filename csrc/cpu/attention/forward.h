@@ -61,7 +61,7 @@ class ForwardTask : TiledTask<Isa, Real> {
       Real* sums = sums_.recent + sums_.at(part.panel * kWidth);
       if (!try_overlapped(part)) {
         multiply(part, part.count);
-        this->load_bias(w, part);
+        score(w, part);
         for (int lane = 0; lane < part.lanes; lane += kLanes) weigh(part, lane, sums);
       }
       engine_.accumulate(sums, streamed_[1], part.offset, part.count, weights_, part.lanes);
@@ -122,34 +122,54 @@ class ForwardTask : TiledTask<Isa, Real> {
     return false;
   }
 
-  // Turns one vector's column of products into weights, and brings its sums up to date with them.
+  // Makes scores of a part's products.
+  void score(const Work& w, const Part& part) {
+    const bool has_bias = scoring_.has(feature::kBias);
+    // Where the gain is the only change, it is made as the bias is added.
+    const bool gains_late = has_bias && !scoring_.has(feature::kSoftcap | feature::kAlibi);
+    for (int lane = 0; lane < part.lanes; lane += kLanes) {
+      if (descale_ != 1)
+        update(lane, {0, part.count}, [by = descale_](Vec v, int) { return v * by; });
+      if (gains_late || !scoring_.has(feature::kGain)) continue;
+      const Lanes& lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
+      const Scorer<Math> scorer = lanes.scorer;
+      Scorer<Math>::for_each_change(scoring_, [&](auto change) TK_INLINE_LAMBDA {
+        Vec unused = {};
+        update(lane, {0, part.count},
+               [&](Vec v, int i) { return change(scorer, v, pair(part, lanes, i), unused); });
+      });
+    }
+    if (!has_bias) return;
+    // It rounds as Scorer does.
+    this->for_each_bias(
+        w, part,
+        [x = scores_, gain = gains_late ? scoring_.gain : 1](int64_t at, Vec bias)
+            TK_INLINE_LAMBDA { S::store(x + at, (S::load(x + at) * gain + 0) + bias); });
+  }
+
+  TK_INLINE static typename Scorer<Math>::Pair pair(const Part& part, const Lanes& lanes, int i) {
+    return {lanes.position, Ints{} + (part.first + i)};
+  }
+
+  // Replaces some rows of one vector's scores by `f(score, row)`.
+  template <class F>
+  TK_INLINE void update(int lane, Range rows, F f) const {
+    Real* const x = scores_ + lane;
+    for (int i = rows.begin; i < rows.end; ++i)
+      S::store(x + i * kWidth, f(S::load(x + i * kWidth), i));
+  }
+
+  // Turns one vector's column of scores into weights, and brings its sums up to date with them.
   void weigh(const Part& part, int lane, Real* sums) const {
     Lanes& lanes = this->lanes_[(part.panel * kWidth + lane) / kLanes];
-    Real* const x = scores_ + lane;
-    auto update = [&](int begin, int end, auto f) TK_INLINE_LAMBDA {
-      for (int i = begin; i < end; ++i) S::store(x + i * kWidth, f(S::load(x + i * kWidth), i));
-    };
-    if (descale_ != 1) update(0, part.count, [by = descale_](Vec v, int) { return v * by; });
-    const Scorer<Math> scorer = lanes.scorer;
-    auto pairs = [&](int i) {
-      return typename Scorer<Math>::Pair{lanes.position, Ints{} + (part.first + i)};
-    };
-    Scorer<Math>::for_each_change(scoring_, [&](auto change) TK_INLINE_LAMBDA {
-      Vec unused = {};
-      update(0, part.count, [&](Vec v, int i) { return change(scorer, v, pairs(i), unused); });
-    });
-    if (scoring_.has(feature::kBias)) {
-      const Real* const bias = this->bias_ + lane;
-      update(0, part.count, [&](Vec v, int i) { return v + S::load(bias + i * kWidth); });
-    }
     auto mask = [&](Vec v, int i) {
       return this->sees(part, lanes, lane, i) ? v : S::all(-kInfinity<Real>);
     };
-    update(0, part.open.begin, mask);
-    update(part.open.end, part.count, mask);
+    update(lane, {0, part.open.begin}, mask);
+    update(lane, {part.open.end, part.count}, mask);
 
     const Real factor = scoring_.factor;
-    if (const Vec peak = highest(x, part.count);
+    if (const Vec peak = highest(scores_ + lane, part.count);
         S::any((peak - lanes.peak) * factor > Math::kSlack)) {
       const Vec raised = Math::max(lanes.peak, peak);
       const Vec correction = Math::exp2((lanes.peak - Math::base(raised)) * factor);
@@ -165,8 +185,10 @@ class ForwardTask : TiledTask<Isa, Real> {
       return result;
     };
     if (scoring_.has(feature::kDropout)) {
-      engine_.map(weights_, scores_, lane, part.count,
-                  [&](Vec v, int i) { return weight(v, i) * scorer.kept(scoring_, pairs(i)); });
+      const Scorer<Math> scorer = lanes.scorer;
+      engine_.map(weights_, scores_, lane, part.count, [&](Vec v, int i) {
+        return weight(v, i) * scorer.kept(scoring_, pair(part, lanes, i));
+      });
     } else {
       engine_.map(weights_, scores_, lane, part.count, weight);
     }

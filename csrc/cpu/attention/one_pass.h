@@ -106,7 +106,9 @@ void gradients_in_one_pass(const AttentionProblem& p, const AttentionGradients& 
   QuerySums<Isa, Real>(sizes, p, tile_keys, most_queries);
   Task(sizes, p, tiling, scoring, g);
 
-  auto run = [&](int64_t index, char* scratch) {
+  const int64_t tasks = int64_t{p.parts()} * p.kv_heads;
+  auto run = [&](int64_t turn, char* scratch) {
+    const int64_t index = task_of_turn(p, turn, tasks);
     const int part = index / p.kv_heads, kv_head = index % p.kv_heads;
     const Range heads{kv_head * p.group(), (kv_head + 1) * p.group()};
     const Sequence s = p.sequence(part);
@@ -130,7 +132,7 @@ void gradients_in_one_pass(const AttentionProblem& p, const AttentionGradients& 
     for_each_query(
         [&](int at, int head) { sums.store(row_at(g.q, s.q, at, head), at, head, scoring.scale); });
   };
-  for_each_task(context, useful_threads(p), int64_t{p.parts()} * p.kv_heads, sizes.used(), run);
+  for_each_task(context, useful_threads(p), tasks, sizes.used(), run);
 }
 
 }  // namespace torchkeel::cpu

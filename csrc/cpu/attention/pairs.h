@@ -102,28 +102,35 @@ struct BiasRows {
   using Vec = typename S::Vec;
   static constexpr int kLanes = S::kLanes;
 
-  // Calls `f` with a function `(address, count)` that loads a vector of keys, padded with zeros.
+  // Loads a vector of keys of type T, padded with zeros.
+  template <class T>
+  struct Loader {
+    int64_t stride;
+
+    TK_INLINE bool is_dense() const {
+      return std::is_same_v<Accumulator<T>, Real> && stride == sizeof(T);
+    }
+
+    TK_INLINE Vec operator()(const char* from, int count) const {
+      if constexpr (std::is_same_v<Accumulator<T>, Real>) {
+        if (is_dense()) return S::load(reinterpret_cast<const T*>(from), count);
+      }
+      return gather<T>(from, stride, lesser(count, kLanes));
+    }
+  };
+
   template <class F>
   TK_INLINE static void with_loader(const ScoreOptions& o, F f) {
-    const int64_t stride = o.bias.key;
-    auto as = [&](auto type) TK_INLINE_LAMBDA {
-      using T = decltype(type);
-      f([stride](const char* from, int count) TK_INLINE_LAMBDA {
-        if constexpr (std::is_same_v<Accumulator<T>, Real>) {
-          if (stride == sizeof(T)) return S::load(reinterpret_cast<const T*>(from), count);
-        }
-        return gather<T>(from, stride, lesser(count, kLanes));
-      });
-    };
+    auto as = [&](auto type) TK_INLINE_LAMBDA { f(Loader<decltype(type)>{o.bias.key}); };
     if constexpr (std::is_same_v<Real, double>) {
       if (o.bias_dtype == DType::kFp32) return as(float{});
     }
     Rows<Isa, Real>::typed(o.bias_dtype, as);
   }
 
-  // Writes a row of `width` lanes for each streamed row. `own` is as for PanelMask.
-  template <Owns kOwns, class Own>
-  static void load(Real* to, int width, const ScoreOptions& o, const PanelPairs& pairs, Own own) {
+  // Calls `put(streamed row, lane, vector)` with all of it. `own` is as for PanelMask.
+  template <Owns kOwns, class Own, class Put>
+  static void load(const ScoreOptions& o, const PanelPairs pairs, Own own, Put put) {
     const Pairs bias = o.bias;
     const Block rows = pairs.streamed;
     with_loader(o, [&](auto fetch) TK_INLINE_LAMBDA {
@@ -131,7 +138,7 @@ struct BiasRows {
         const char* from = bias.at(pairs.item, rows.head, rows.first, own(0).position);
         for (int i = 0; i < rows.size; ++i, from += bias.query) {
           for (int lane = 0; lane < pairs.lanes; lane += kLanes) {
-            S::store(to + i * width + lane, fetch(from + lane * bias.key, pairs.lanes - lane));
+            put(i, lane, fetch(from + lane * bias.key, pairs.lanes - lane));
           }
         }
       } else {
@@ -141,15 +148,20 @@ struct BiasRows {
             const auto query = own(lesser(lane + j, pairs.lanes - 1));
             from[j] = bias.at(pairs.item, query.head, query.position, rows.first);
           }
-          for (int i = 0; i < rows.size; i += kLanes) {
+          auto turn = [&](int i, int count) TK_INLINE_LAMBDA {
             Vec square[kLanes];
 #pragma GCC unroll 16
-            for (int j = 0; j < kLanes; ++j)
-              square[j] = fetch(from[j] + i * bias.key, rows.size - i);
+            for (int j = 0; j < kLanes; ++j) square[j] = fetch(from[j] + i * bias.key, count);
             S::transpose(square);
 #pragma GCC unroll 16
-            for (int j = 0; j < kLanes; ++j) S::store(to + (i + j) * width + lane, square[j]);
-          }
+            for (int j = 0; j < kLanes; ++j) {
+              if (j < count) put(i + j, lane, square[j]);
+            }
+          };
+          int i = 0;
+          // Nothing is left to test within these.
+          for (; fetch.is_dense() && i + kLanes <= rows.size; i += kLanes) turn(i, kLanes);
+          for (; i < rows.size; i += kLanes) turn(i, rows.size - i);
         }
       }
     });

@@ -125,6 +125,17 @@ TK_INLINE int64_t useful_threads(const AttentionProblem& p) {
   return lesser(p.lse_count() * (mean_keys(p) + 8) * p.widest() / (1 << 16), 1e6);
 }
 
+// Tasks are numbered sequence by sequence, and this gives the one that takes a turn. Where
+// sequences share a bias that is most of what they read, all meet each piece of it while it is in
+// cache.
+TK_INLINE int64_t task_of_turn(const AttentionProblem& p, int64_t turn, int64_t tasks) {
+  const Pairs& bias = p.scores.bias;
+  if (!bias || bias.item != 0 || bias.query == 0 || p.q_starts) return turn;
+  const double of_rows = (1.0 * p.q_rows + p.k_rows) * (p.head_size + p.value_size);
+  if (1.0 * p.q_rows * p.k_rows < of_rows) return turn;
+  return turn % p.batch * (tasks / p.batch) + turn / p.batch;
+}
+
 // Calls `Task(arena, arguments...).run(work)` for each of the tiling's tiles.
 template <class Task, class... Arguments>
 void run_tiles(const Context& context, const AttentionProblem& p, const Tiling& tiling,
@@ -132,8 +143,8 @@ void run_tiles(const Context& context, const AttentionProblem& p, const Tiling& 
   Arena sizes(nullptr);
   Task(sizes, p, tiling, arguments...);
   for_each_task(context, useful_threads(p), tiling.count(), sizes.used(),
-                [&](int64_t index, char* scratch) {
-                  const Work work = tiling.work(p, index);
+                [&](int64_t turn, char* scratch) {
+                  const Work work = tiling.work(p, task_of_turn(p, turn, tiling.count()));
                   Arena arena(scratch);
                   if (work.rows > 0) Task(arena, p, tiling, arguments...).run(work);
                 });

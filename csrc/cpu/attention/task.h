@@ -231,10 +231,18 @@ class TiledTask {
   // Fills `bias_`, which is laid out as the part's scores are.
   void load_bias(const Work& w, const Part& part) {
     if (!scoring_.has(feature::kBias)) return;
+    for_each_bias(w, part,
+                  [to = bias_](int64_t at, Vec bias) TK_INLINE_LAMBDA { S::store(to + at, bias); });
+  }
+
+  // Calls `f(place among the part's scores, vector)`.
+  template <class F>
+  void for_each_bias(const Work& w, const Part& part, F f) {
     BiasRows<Isa, Real>::template load<kOwns>(
-        bias_, kWidth, scoring_.given, {w.s.index, part.lanes, {part.first, part.count, part.head}},
-        own_from(part.panel * kWidth));
-    if constexpr (!Isa::kHasPairs && kOwns == Owns::kQueries) fetch_next_bias(w, part);
+        scoring_.given, {w.s.index, part.lanes, {part.first, part.count, part.head}},
+        own_from(part.panel * kWidth),
+        [f](int64_t i, int64_t lane, Vec bias) TK_INLINE_LAMBDA { f(i * kWidth + lane, bias); });
+    if constexpr (!Isa::kHasTileUnit && kOwns == Owns::kQueries) fetch_next_bias(w, part);
   }
 
   // Each query has a short run of it, far from the next one's, which the CPU doesn't foresee.

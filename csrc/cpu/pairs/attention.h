@@ -49,6 +49,11 @@ class PairEngine {
     pace_ = ceil_div(rows.lines(), products * (kStep / 32) * ceil_div(widest_, 32));
   }
 
+  TK_INLINE void fetch_soon(const RowFetcher<Isa>& rows) {
+    soon_ = rows;
+    soon_pace_ = ceil_div(rows.lines(), (kStep + widest_) / 32);
+  }
+
   TK_INLINE void load_panel(Panel to, const char* const* rows, int count, int width) const {
     pairs::pack_lines<Side::kB>(to, Listed{rows}, count, width);
   }
@@ -85,6 +90,7 @@ class PairEngine {
                           int lanes) {
     const int64_t size = pairs::panel_size(block.width);
     for (int i = 0; i < count; i += 32) {
+      step_soon();
       pairs::Product product(scores + i * kWidth, kWidth, false, count - i, lanes);
       product.add_terms<true>({block.plain + (first + i) / 16 * size, size}, {panel, size},
                               block.width, ahead_, pace_);
@@ -127,6 +133,7 @@ class PairEngine {
   TK_INLINE void accumulate(float* sums, Block block, int first, int count, Weights weights,
                             int lanes) {
     for (int d = 0; d < block.width; d += 32) {
+      step_soon();
       pairs::Product product(sums + d * kWidth, kWidth, true, block.width - d, lanes);
       product.add_terms<true>({block.transposed + d / 16 * block.panel + 16 * first, block.panel},
                               {weights, kWeightsPanel}, count, ahead_, pace_);
@@ -144,9 +151,14 @@ class PairEngine {
     }
   };
 
+  TK_INLINE void step_soon() {
+    for (int i = 0; i < soon_pace_; ++i) soon_.step();
+  }
+
   const int widest_;
-  RowFetcher<Isa> ahead_;
-  int pace_ = 0;  // lines for each 32 terms
+  RowFetcher<Isa> ahead_, soon_;
+  int pace_ = 0;       // lines for each 32 terms
+  int soon_pace_ = 0;  // for each 32 rows
 };
 
 }  // namespace torchkeel::cpu

@@ -95,6 +95,13 @@ def test_a_bias_is_summed_over_what_it_broadcasts(device, dtype, summed):
 
 
 @two_dtypes
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"softcap": 1.5}], ids=str)
+def test_sequences_of_many_tiles_share_a_bias(device, dtype, options):
+    bias = torch.randn(1, 4, 600, 530).to(device, dtype)
+    Masked([600] * 3, [530] * 3, 4, 2, 16, bias=bias, options=options).check(device, dtype)
+
+
+@two_dtypes
 @pytest.mark.parametrize("queries", [1, 40])
 @pytest.mark.parametrize("kind", ["mask", "bias", "blocks"])
 def test_a_row_that_sees_no_key_gives_zeros(device, dtype, queries, kind):
