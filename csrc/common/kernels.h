@@ -24,6 +24,14 @@ namespace TK_BACKEND {
 
 void grouped_gemm(const GroupedProblem& problem, const Context& context);
 void grouped_gemm(const ScaledProblem& problem, const Context& context);
+#if defined(KEEL_BACKEND_CUDA)
+// Both gradients of grouped_bmm in one pass. False where the two products are better.
+bool grouped_gradients(const GroupedProblem& of_x, const GroupedProblem& of_w, const Context&);
+#else
+inline bool grouped_gradients(const GroupedProblem&, const GroupedProblem&, const Context&) {
+  return false;
+}
+#endif
 
 void attention(const AttentionProblem& problem, const Context& context);
 void attention_backward(const AttentionProblem& problem, const AttentionGradients& gradients,

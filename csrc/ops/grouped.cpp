@@ -45,10 +45,17 @@ Tensor along(const Call& call, const Tensor& tensor, int dim) {
   return swapped(call.copy(swapped(tensor), call.place()));
 }
 
-// `dtype` is the result's. `complete` turns the problem into the one that the backend is given.
-template <class Complete>
-Tensor run(const Call& call, DType dtype, Ragged ragged, const Argument& a, const Argument& b,
-           const Tensor& offs, Complete complete) {
+// A product that is ready for a kernel, unless `out` is empty. It keeps the operands' copies.
+struct Product {
+  Tensor out, left, right;
+  GroupedProblem p;
+
+  bool has_work() const { return out.numel() > 0; }
+};
+
+// `dtype` is the result's.
+Product prepare(const Call& call, DType dtype, Ragged ragged, const Argument& a, const Argument& b,
+                const Tensor& offs) {
   const bool ragged_m = ragged == Ragged::kM, batched = a.dims.batch != kAbsent;
   check_index_tensor(call, "offs", offs, 1, "[groups]");
   check_match(call, "the batch size", a, a.dims.batch, b, b.dims.batch);
@@ -58,7 +65,6 @@ Tensor run(const Call& call, DType dtype, Ragged ragged, const Argument& a, cons
   GroupedProblem p{dtype, ragged, as_indices(offs), offs.size(0)};
   p.batch = a.size(a.dims.batch);
   p.m = a.size(a.dims.row), p.n = b.size(b.dims.col), p.k = a.size(a.dims.col);
-  const Launch launch(call);
   check_offsets(call, "offs", offs, p.rows());
 
   Dims out_dims{};
@@ -70,27 +76,34 @@ Tensor run(const Call& call, DType dtype, Ragged ragged, const Argument& a, cons
     out_dims = batched ? Dims{0, 1, 2, 3} : Dims{0, kAbsent, 1, 2};
     return batched ? call.empty({p.groups, p.batch, p.m, p.n}) : call.empty({p.groups, p.m, p.n});
   }();
-  if (out.numel() == 0) return out;
+  if (out.numel() == 0) return {out, a.tensor, b.tensor, p};
 
   // Kernels take rows whose elements are adjacent, and weights stored either way round.
   const bool b_along_k = ragged_m && Call::has_unit_stride(b.tensor, b.dims.row);
-  const Tensor left = along(call, a.tensor, ragged_m ? a.dims.col : a.dims.row);
-  const Tensor right = b_along_k ? b.tensor : along(call, b.tensor, b.dims.col);
+  Tensor left = along(call, a.tensor, ragged_m ? a.dims.col : a.dims.row);
+  Tensor right = b_along_k ? b.tensor : along(call, b.tensor, b.dims.col);
   p.a = operand(input_data(left), left, a.dims);
   p.b = operand(input_data(right), right, b.dims);
   p.c = operand(out.data_ptr(), out, out_dims);
-  backend::grouped_gemm(complete(p), launch.context());
-  return out;
+  return {std::move(out), std::move(left), std::move(right), p};
 }
 
-Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b,
-           const Tensor& offs) {
+Product prepare(const Call& call, Ragged ragged, const Argument& a, const Argument& b,
+                const Tensor& offs) {
   require_family(call, "grouped_gemm");
   // A type that no kernel takes is the cause, and not that the two differ.
   const DType dtype = dtype_of(call, a.name, a.tensor);
   dtype_of(call, b.name, b.tensor);
   call.check_alike(b.name, b.tensor);
-  return run(call, dtype, ragged, a, b, offs, [](const GroupedProblem& p) { return p; });
+  return prepare(call, dtype, ragged, a, b, offs);
+}
+
+Tensor run(const Call& call, Ragged ragged, const Argument& a, const Argument& b,
+           const Tensor& offs) {
+  Product product = prepare(call, ragged, a, b, offs);
+  const Launch launch(call);
+  if (product.has_work()) backend::grouped_gemm(product.p, launch.context());
+  return std::move(product.out);
 }
 
 // `dims` are those of the scale. Of each, it has one element for all, one for each, or one for each
@@ -142,8 +155,10 @@ Tensor grouped_mm_scaled(const Tensor& x, const Tensor& w, const Tensor& offs,
   const DType dtype = out_type == ScalarType::Half ? DType::kFp16
                       : is_narrow                  ? DType::kBf16
                                                    : DType::kFp32;
-  return run(call, dtype, Ragged::kM, left, right, offs,
-             [&](const GroupedProblem& p) { return ScaledProblem{p, a, b}; });
+  const Product product = prepare(call, dtype, Ragged::kM, left, right, offs);
+  const Launch launch(call);
+  if (product.has_work()) backend::grouped_gemm(ScaledProblem{product.p, a, b}, launch.context());
+  return product.out;
 }
 
 Tensor grouped_mm(const Tensor& x, const Tensor& w, const Tensor& offs) {
@@ -169,6 +184,28 @@ Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offs) {
   return run(call, Ragged::kK, {"a", a, {kAbsent, 1, 2, 0}}, {"b", b, {kAbsent, 1, 0, 2}}, offs);
 }
 
+// The gradients of x and of w.
+std::tuple<Tensor, Tensor> grouped_bmm_backward(const Tensor& grad, const Tensor& x,
+                                                const Tensor& w, const Tensor& offs) {
+  const Call call("the gradient of grouped_bmm", "grad", grad);
+  call.check_rank("grad", grad, 3, "[rows, batch, m]");
+  call.check_rank("x", x, 3, "[rows, batch, k]");
+  call.check_rank("w", w, 4, "[groups, batch, m, k]");
+  const Argument inputs{"x", x, {kAbsent, 1, 0, 2}}, weights{"w", w, {0, 1, 2, 3}};
+  check_match(call, "k", inputs, 2, weights, 3);
+  const Product of_x = prepare(call, Ragged::kM, {"grad", grad, inputs.dims}, weights, offs);
+  const Product of_w =
+      prepare(call, Ragged::kK, {"grad", of_x.left, {kAbsent, 1, 2, 0}}, inputs, offs);
+  const Launch launch(call);
+  if (!(of_x.has_work() && of_w.has_work() &&
+        backend::grouped_gradients(of_x.p, of_w.p, launch.context()))) {
+    for (const Product* product : {&of_x, &of_w}) {
+      if (product->has_work()) backend::grouped_gemm(product->p, launch.context());
+    }
+  }
+  return {of_x.out, of_w.out};
+}
+
 }  // namespace
 
 // The CPU library is always loaded, and first, so it defines the schemas for every backend.
@@ -180,6 +217,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
       "ScalarType out_dtype) -> Tensor");
   m.def("grouped_bmm(Tensor x, Tensor w, Tensor offs) -> Tensor");
   m.def("grouped_outer(Tensor a, Tensor b, Tensor offs) -> Tensor");
+  m.def("grouped_bmm_backward(Tensor grad, Tensor x, Tensor w, Tensor offs) -> (Tensor, Tensor)");
 }
 #endif
 
@@ -188,6 +226,7 @@ KEEL_LIBRARY_IMPL(torchkeel, m) {
   m.impl("grouped_mm_scaled", TORCH_BOX(&grouped_mm_scaled));
   m.impl("grouped_bmm", TORCH_BOX(&grouped_bmm));
   m.impl("grouped_outer", TORCH_BOX(&grouped_outer));
+  m.impl("grouped_bmm_backward", TORCH_BOX(&grouped_bmm_backward));
 }
 
 }  // namespace torchkeel

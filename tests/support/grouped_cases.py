@@ -104,3 +104,14 @@ MM_WEIGHT_GRAD = Form("mm-weight-grad", torchkeel.grouped_mm, "kr,rn->gkn")
 BMM = Form("bmm", torchkeel.grouped_bmm, "rbk,gbnk->rbn")
 OUTER = Form("outer", torchkeel.grouped_outer, "rbn,rbk->gbnk")
 FORMS = [MM, MM_WEIGHT_GRAD, BMM, OUTER]
+
+# Offsets into 300 rows, and the numbers of rows and of groups before the first that is in doubt.
+DOUBTFUL = {
+    "past-the-end": ([50, 200, 301], 200, 2),
+    "far-past-the-end": ([50, 2**32 + 60, 2**40], 50, 1),
+    "no-row-is-left": ([50, 300, 400], 299, 1),
+    "negative": ([-(2**40), 50, 300], 0, 0),
+    "decreasing": ([140, 290, 150, 280], 150, 1),
+    "sizes-for-offsets": ([150, 100, 50], 50, 0),
+    "late-among-many": ([*range(290), 5, 300], 5, 6),
+}

@@ -2,6 +2,7 @@
 #include "gpu/grouped/dispatch.h"
 
 #include "common/kernels.h"
+#include "cuda/grouped/thin_ranges.h"
 
 namespace torchkeel::cuda {
 
@@ -9,6 +10,8 @@ template <class T>
 void grouped_sm80(const GroupedProblem&, const Context&);
 template <class T>
 void grouped_sm90(const GroupedProblem&, const Context&);
+template <class T>
+void thin_gradients_sm80(const GroupedProblem& of_x, const GroupedProblem& of_w, const Context&);
 template <class W>
 void grouped_scaled_sm80(const ScaledProblem&, const Context&);
 template <class T>
@@ -88,6 +91,19 @@ bool tuned(const ScaledProblem& p, const Context& context) {
   return false;
 }
 
+// Every row is made of aligned pieces of 16 bytes, and the two products would be bound by memory.
+bool suits_thin(const GroupedProblem& of_x, const GroupedProblem& of_w) {
+  const int size = size_of(of_x.dtype);
+  auto has_pieces = [&](const GroupedProblem::Operand& o) {
+    const uintptr_t steps = (o.group | o.batch | o.row | of_x.n | of_x.k) * size;
+    return o.col == 1 && o.row * size <= UINT32_MAX &&
+           (reinterpret_cast<uintptr_t>(o.data) | steps) % 16 == 0;
+  };
+  return thin::Patches::fit(of_x) && of_x.n * of_x.k * size <= 128 * (of_x.n + of_x.k) &&
+         has_pieces(of_x.a) && has_pieces(of_x.b) && has_pieces(of_w.b) &&
+         of_x.c.row * size <= UINT32_MAX && of_x.groups <= INT32_MAX;
+}
+
 }  // namespace
 
 void grouped_gemm(const GroupedProblem& p, const Context& context) {
@@ -96,6 +112,22 @@ void grouped_gemm(const GroupedProblem& p, const Context& context) {
 
 void grouped_gemm(const ScaledProblem& p, const Context& context) {
   gpu::dispatch_scaled(p, context, tuned(p, context));
+}
+
+bool grouped_gradients(const GroupedProblem& of_x, const GroupedProblem& of_w,
+                       const Context& context) {
+  bool is_launched = false;
+  with_dtype(of_x.dtype, [&](auto type) {
+    using T = decltype(type);
+    using keel::receipt::has;
+    if constexpr (has("grouped_thin_gradients_sm80", kTypeName<T>) &&
+                  has("grouped_gpu", kTypeName<T>)) {
+      if (context.path < Path::kSm80 || !suits_thin(of_x, of_w)) return;
+      thin_gradients_sm80<T>(of_x, of_w, context), is_launched = true;
+      gpu::mark_bad_offsets<T>(of_x, context), gpu::mark_bad_offsets<T>(of_w, context);
+    }
+  });
+  return is_launched;
 }
 
 }  // namespace torchkeel::cuda

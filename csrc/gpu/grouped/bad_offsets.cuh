@@ -15,6 +15,7 @@ inline constexpr int kOffsetThreads = 256;
 
 template <class T>
 __global__ void __launch_bounds__(kOffsetThreads) bad_offsets_kernel(const GroupedProblem p) {
+  admit_successor();  // which may check another result
   // The lowest row in doubt. Each row before it has exactly one group. A bad group that lies past
   // the end has no rows, and must show all the same, so it takes the last one.
   int64_t lowest = p.rows();

@@ -254,7 +254,8 @@ void grouped_portable(const GroupedProblem& p, const Context& context) {
     if constexpr (std::is_same_v<T, float> && decltype(layout)::value == Layout::kAcrossAcross) {
       const double tiles = wide / (Wide::kRows * Wide::kCols) * p.groups * p.batch;
       const int enough = 2 * Wide::kResident * context.multiprocessors;
-      if (wide <= lesser(small, narrow) && tiles <= enough)
+      const bool are_long = p.k > 4 * Pieces::kLeastTerms * p.groups;
+      if ((wide <= lesser(small, narrow) || are_long) && tiles <= enough)
         return sum_in_pieces<T>(p, enough * p.groups / tiles, context);
     }
     wide <= lesser(small, narrow) ? launch(Wide{})

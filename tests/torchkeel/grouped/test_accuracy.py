@@ -38,6 +38,11 @@ def test_several_runs_in_a_gpus_widest_tiles(real_gpu, form, dtype):
     form.check_exactly(*form.long_sum(33000, real_gpu, dtype, width=2304))
 
 
+@pytest.mark.parametrize("batch", [3, 900], ids=["in-pieces", "whole"])
+def test_a_long_sum_in_a_gpus_smallest_tiles(real_gpu, batch):
+    OUTER.check_exactly(*OUTER.inputs([8, 9000], real_gpu, b=batch, k=4, n=5))
+
+
 @each_dtype
 def test_infinity_outlasts_the_end_of_a_run(device, dtype):
     left, right, offs = OUTER.long_sum(33000, device, dtype)

@@ -5,7 +5,7 @@ import torch
 
 import torchkeel
 from backends import is_gpu, path_variable
-from grouped_cases import BMM, FORMS, MM, MM_WEIGHT_GRAD, OUTER, assert_rounded
+from grouped_cases import BMM, DOUBTFUL, FORMS, MM, MM_WEIGHT_GRAD, OUTER, assert_rounded
 from tensors import dtype_id
 
 each_form = pytest.mark.parametrize("form", FORMS, ids=str)
@@ -63,18 +63,6 @@ def test_offsets_are_checked_on_the_cpu_or_on_request(any_device, form, offs, me
     left, right, _ = form.inputs([3, 3, 3], any_device)
     with pytest.raises(RuntimeError, match=message):
         form(left, right, torch.tensor(offs, device=any_device))
-
-
-# Offsets into 300 rows, and the numbers of rows and of groups before the first that is in doubt.
-DOUBTFUL = {
-    "past-the-end": ([50, 200, 301], 200, 2),
-    "far-past-the-end": ([50, 2**32 + 60, 2**40], 50, 1),
-    "no-row-is-left": ([50, 300, 400], 299, 1),
-    "negative": ([-(2**40), 50, 300], 0, 0),
-    "decreasing": ([140, 290, 150, 280], 150, 1),
-    "sizes-for-offsets": ([150, 100, 50], 50, 0),
-    "late-among-many": ([*range(290), 5, 300], 5, 6),
-}
 
 
 @each_form

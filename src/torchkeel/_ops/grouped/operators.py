@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core import refusal
+from ..._core import modes, refusal
 from ..._core.operator import Arguments, Operator
 
 
@@ -64,6 +64,9 @@ class _Bmm(_Bilinear):
 
     def backward(self, kept: Any, grads: Any, needed: Any) -> Mapping[str, Tensor | None]:
         (x, w, offs), (grad,), found = kept, grads, {}
+        is_last = not (torch.is_grad_enabled() or modes.is_transformed())
+        if needed.x and needed.w and is_last and not _stored_transposed(w):
+            return dict(zip("xw", BMM_BACKWARD(grad, x, w, offs), strict=True))
         if needed.x:
             found["x"] = BMM(grad, w.mT, offs)
         if needed.w:
@@ -72,6 +75,19 @@ class _Bmm(_Bilinear):
 
     def flops(self, call: Arguments) -> int:
         return int(2 * call.x.numel() * call.w.shape[2])
+
+
+class _BmmBackward(Operator[tuple[Tensor, Tensor]]):
+    """Both gradients of grouped_bmm, which a backend may make in one pass."""
+
+    autocasts, differentiable = True, False
+    no_gradient = "grouped_bmm_backward has no gradient. Pass create_graph=True to backward."
+
+    def fake(self, call: Arguments) -> Any:
+        return call.x.new_empty(call.x.shape), call.w.new_empty(call.w.shape)
+
+    def flops(self, call: Arguments) -> int:
+        return 2 * BMM.flops(call)
 
 
 class _Outer(_Bilinear):
@@ -118,5 +134,6 @@ class _Scaled(Operator[Tensor]):
         return MM.flops(call)
 
 
+BMM_BACKWARD = _BmmBackward("grouped_bmm_backward")
 SCALED = _Scaled("grouped_mm_scaled")
 MM, BMM, OUTER = _Mm("grouped_mm"), _Bmm("grouped_bmm"), _Outer("grouped_outer")
