@@ -129,9 +129,9 @@ struct ForwardTile {
 
   // Waits for the scores of a block, and turns them into `weights`. `last` if no more will be asked
   // for. Those are written only after a call of `meanwhile`, so that a product may still read them.
-  // With kOpen and no product pending, it also corrects the sums.
+  // With kOpen it says whether the sums need `correct`, and does that if no product is pending.
   template <int kPending, bool kOpen = false, class Pairs, class Meanwhile>
-  __device__ __forceinline__ void weigh(typename Consumer<T, P>::Scores& scores, Position keys,
+  __device__ __forceinline__ bool weigh(typename Consumer<T, P>::Scores& scores, Position keys,
                                         const Block& block, const Pairs& pairs, bool last,
                                         Meanwhile meanwhile) {
     const AttentionLaunch& launch = self.launch;
@@ -142,19 +142,22 @@ struct ForwardTile {
     await_batches<kPending>();
     scores.fence();
     self.shared.ring.release(keys);
+    bool is_raised = false;
     if constexpr (!kOpen) {
       if (last && !P::kHoldsOwn) self.release_queries();
       rows.score(launch, w, block, pairs, scores.at);
-    } else if (rows.raise(launch, scores.at) && kPending == 0) {
-      sums.fence(), rows.correct(sums.at), sums.fence();
+    } else {
+      is_raised = rows.raise(launch, scores.at);
+      if (is_raised && kPending == 0) sums.fence(), rows.correct(sums.at), sums.fence();
     }
     rows.template exponentiate<0, kEarly>(launch, scores.at);
     meanwhile();
     rows.template exponentiate<kEarly, kStep / 2>(launch, scores.at);
     pack<Weight>(weights, scores.at);
-    if (kOpen || !launch.scoring.has(feature::kDropout)) return;
+    if (kOpen || !launch.scoring.has(feature::kDropout)) return is_raised;
     rows.drop(launch, w, block, scores.at);
     pack<Weight>(weights, scores.at);
+    return is_raised;
   }
 
   __device__ __forceinline__ void issue_sums(Position values) {
@@ -228,9 +231,9 @@ class InTurns {
     tile.template weigh<0>(scores_, keys_, first, first_pairs, !blocks.more(), [] {});
     // From one product's start to the next, each wait is on the critical path. So it waits for the
     // next keys among the exponentials, and for the values once the scores are under way.
-    auto await_keys = [&](bool has_more, uint32_t zero = 0) TK_INLINE_LAMBDA {
+    auto await_keys = [&](bool has_more) TK_INLINE_LAMBDA {
       auto keys = self_.next;
-      keys.advance(), keys.phase ^= zero;
+      keys.advance();
       if (has_more) self_.shared.ring.wait_filled(keys);
     };
     auto step = [&](auto is_open) TK_INLINE_LAMBDA {
@@ -246,19 +249,23 @@ class InTurns {
       const auto pairs = steps.take(tile.rows);
       auto meanwhile = [&]() TK_INLINE_LAMBDA {
         scores_.fence();
-        // Its branch also keeps ptxas from moving the next wait ahead. In the widest steps, only a
-        // use of their sums, which are never negative, keeps it from putting off the exponentials.
-        const auto& softmax = tile.rows.softmax;
-        await_keys(kOpen || blocks.more(),
-                   kOpen && P::kIsTight && softmax[0].sum + softmax[1].sum < 0);
+        // Its branch also keeps ptxas from moving the next wait ahead.
+        await_keys(kOpen || blocks.more());
         tile.await_sums(values);
       };
-      tile.template weigh<1, kOpen>(scores_, keys_, block, pairs, !blocks.more(), meanwhile);
-      tile.rows.correct(tile.sums.at);
+      return tile.template weigh<1, kOpen>(scores_, keys_, block, pairs, !blocks.more(), meanwhile);
     };
     const Range open = tile.open_keys(w.end);
-    for (await_keys(blocks.more()); blocks.more(); step(std::false_type{})) {
-      while (P::kHasOpenLoop && !blocks->needs_mask(open)) step(std::true_type{});
+    auto is_open = [&]() TK_INLINE_LAMBDA { return P::kHasOpenLoop && !blocks->needs_mask(open); };
+    for (await_keys(blocks.more()); blocks.more(); tile.rows.correct(tile.sums.at)) {
+      // A warp leaves the innermost loop to correct its sums, since one more branch in it costs 4%.
+      for (; is_open(); tile.rows.correct(tile.sums.at)) {
+        bool is_raised;
+        do {
+          is_raised = step(std::true_type{});
+        } while (!is_raised & is_open());
+      }
+      step(std::false_type{});
     }
     const auto values = self_.take();
     self_.own_at.advance();
