@@ -165,8 +165,9 @@ void backward(Stack& stack) {
 }
 
 // Every check comes before the first write, so a refused call leaves the cache as it was. Decoding
-// is an operator of its own, so that torch.compile knows that it leaves the cache alone.
-template <bool kAppends, bool kHasOut>
+// is an operator of its own, so that torch.compile knows that it leaves the cache alone. The short
+// way, of quick.py, has no TK_STEP and gives no log-sum-exp.
+template <bool kAppends, bool kHasOut, bool kIsShort = false>
 void with_cache(Stack& stack) {
   const Tensor given_q = stack.next(), k_cache = stack.next(), v_cache = stack.next();
   Optional out;
@@ -180,7 +181,7 @@ void with_cache(Stack& stack) {
   read_scoring(stack, scores);
   const auto splits = stack.next<int64_t>();
   if (kAppends) stack.read(tokens.k, tokens.v, tokens.cos, tokens.sin, tokens.interleaved);
-  stack.read(layout.q_starts, descales.q, descales.k, descales.v);
+  if (!kIsShort) stack.read(layout.q_starts, descales.q, descales.k, descales.v);
   const bool adds = tokens.k.has_value(), rotates = tokens.cos.has_value();
 
   constexpr const char* kName = "flash_attn_with_kvcache";
@@ -240,6 +241,7 @@ void with_cache(Stack& stack) {
   }
   p.k = inputs.cache(k_cache), p.v = inputs.cache(v_cache);
   if (q->numel() > 0) backend::attention(p, launch.context());
+  if (kIsShort) return stack.give(result);
   if (!kHasOut) return stack.give(result, lse);
   if (!is_direct) TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(out->get(), result.get(), 0));
   stack.give(lse);
@@ -281,6 +283,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
       ", bool wants_bias=False) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
   m.def("attention_decode(Tensor q, Tensor k_cache, Tensor v_cache, " TK_CACHE TK_STEP
         ") -> (Tensor, Tensor)");
+  m.def("_attention_decode(Tensor q, Tensor k_cache, Tensor v_cache, " TK_CACHE ") -> Tensor");
   m.def(
       "attention_append(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, " TK_CACHE TK_NEW TK_STEP
       ") -> (Tensor, Tensor)");
@@ -300,6 +303,7 @@ KEEL_LIBRARY_IMPL(torchkeel, m) {
   m.impl("attention_training", boxed<training>);
   m.impl("attention_backward", boxed<backward>);
   m.impl("attention_decode", boxed<with_cache<false, false>>);
+  m.impl("_attention_decode", boxed<with_cache<false, false, true>>);
   m.impl("attention_append", boxed<with_cache<true, false>>);
   m.impl("attention_decode_into", boxed<with_cache<false, true>>);
   m.impl("attention_append_into", boxed<with_cache<true, true>>);

@@ -178,6 +178,7 @@ std::string load(const Tensor&) {
 STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
   m.def("linalg_eigh(Tensor A, bool vectors) -> (Tensor, Tensor)");
   m.def("linalg_cholesky(Tensor A, int check) -> (Tensor, Tensor)");
+  m.def("_linalg_cholesky(Tensor A, int check) -> (Tensor, Tensor)");  // with no autograd
   m.def("linalg_solve(Tensor A, Tensor B, int check) -> (Tensor, Tensor)");
   m.def("_load_linalg(Tensor like) -> str");
 }
@@ -186,6 +187,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchkeel, m) {
 KEEL_LIBRARY_IMPL(torchkeel, m) {
   m.impl("linalg_eigh", TORCH_BOX(&eigh));
   m.impl("linalg_cholesky", TORCH_BOX(&cholesky));
+  m.impl("_linalg_cholesky", TORCH_BOX(&cholesky));
   m.impl("linalg_solve", TORCH_BOX(&solve));
   m.impl("_load_linalg", TORCH_BOX(&load));
 }

@@ -12,10 +12,7 @@ from .masks import BlockMask
 
 __all__ = ["attention"]
 
-_OPTIONAL = (
-    *("bias", "sinks", "cu_seqlens_q", "cu_seqlens_k", "seqused_q", "seqused_k"),
-    *("q_descale", "k_descale", "v_descale"),
-)
+_OPTIONAL = "bias", "sinks", "seqused_q", "seqused_k", "q_descale", "k_descale", "v_descale"
 
 
 def attention(
@@ -76,17 +73,7 @@ def attention(
     """
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         calls.check_tensors(q=q, k=k, v=v)
-    optional = (
-        bias,
-        sinks,
-        cu_seqlens_q,
-        cu_seqlens_k,
-        seqused_q,
-        seqused_k,
-        q_descale,
-        k_descale,
-        v_descale,
-    )
+    optional = bias, sinks, seqused_q, seqused_k, q_descale, k_descale, v_descale
     has_more = mask is not None or deterministic
     for value in optional:
         if value is not None:
@@ -94,6 +81,10 @@ def attention(
             if not isinstance(value, Tensor):
                 given = zip(_OPTIONAL, optional, strict=True)
                 calls.check_tensors(**{name: each for name, each in given if each is not None})
+    if cu_seqlens_q is not None and not isinstance(cu_seqlens_q, Tensor):
+        calls.check_tensors(cu_seqlens_q=cu_seqlens_q)
+    if cu_seqlens_k is not None and not isinstance(cu_seqlens_k, Tensor):
+        calls.check_tensors(cu_seqlens_k=cu_seqlens_k)
     if scale is not None or softcap is not None or type(dropout) is not float:
         for name, number in ("scale", scale), ("softcap", softcap), ("dropout", dropout):
             if number is not None and type(number) is not float:

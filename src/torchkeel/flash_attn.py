@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from ._core import kernels, modes
-from ._ops.attention import calls
+from ._ops.attention import calls, quick
 from ._ops.attention.operators import Extras
 
 __all__ = [
@@ -179,11 +179,6 @@ def flash_attn_with_kvcache(
         names = "out", "cu_seqlens_q", "q_descale", "k_descale", "v_descale"
         given = zip(names, (out, *step), strict=False)
         calls.check_tensors(**{name: value for name, value in given if value is not None})
-    if modes.autocasts(q) and k_cache.itemsize == 1:
-        q, k, v = modes.autocast_inputs(q, k, v)
-    elif modes.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
-        q = q.to(k_cache.dtype)
-        k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
     if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
         if not isinstance(cache_seqlens, (int, torch.SymInt, Integral)):
             found = type(cache_seqlens).__name__
@@ -195,6 +190,15 @@ def flash_attn_with_kvcache(
     layout = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
     scoring = _scoring(softmax_scale, softcap, causal, window_size)
     adds = k is not None or v is not None or rotary_cos is not None or rotary_sin is not None
+    if not (adds or step or return_softmax_lse) and out is alibi_slopes is None:
+        found = quick.decode(q, k_cache, v_cache, layout, scoring, num_splits)
+        if found is not None:
+            return found
+    if modes.autocasts(q) and k_cache.itemsize == 1:
+        q, k, v = modes.autocast_inputs(q, k, v)
+    elif modes.autocasts(q):  # a copy of the cache would lose the new tokens, so its type rules
+        q = q.to(k_cache.dtype)
+        k, v = (None if new is None else new.to(k_cache.dtype) for new in (k, v))
     new = (k, v, rotary_cos, rotary_sin, rotary_interleaved) if adds else ()
     rest = *layout, alibi_slopes, *scoring, num_splits, *new, *step
     outputs = calls.with_cache(q, k_cache, v_cache, out, rest, adds)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ._core import modes
+from ._ops.linalg import quick
 from ._ops.linalg.arguments import goes_to_torch, lower_triangle, matrices, solve_any, write
 from ._ops.linalg.checked import CHECKED, CHECKED_EX, UNCHECKED
 from ._ops.linalg.not_finite import for_cholesky, for_eigh
@@ -97,6 +98,8 @@ def cholesky_ex(
         The named tuple `(L, info)`. `info` is `[*]` of int32: 0, or the order of the first leading
         minor that is not positive-definite, in which case that item's `L` means nothing.
     """
+    if not (upper or check_errors) and out is None and (found := quick.cholesky(A)):
+        return _TUPLES.linalg_cholesky_ex(found)
     A = matrices("cholesky_ex", "A", A)
     if goes_to_torch("cholesky_ex", A):
         A = for_cholesky(A, upper)

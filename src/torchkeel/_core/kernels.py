@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from . import flops, native
+from . import flops, library, native
 from .modes import below_autograd, device_type, dispatch_modes
 
 _call_boxed = getattr(torch._C, "_dispatch_call_boxed", None)
@@ -27,6 +27,14 @@ def boxed(op: Any) -> Callable[..., Any]:
     """`op`, without the search of each argument for `__torch_function__`."""
     handle = getattr(op, "_handle", None)
     return partial(_call_boxed, handle) if _call_boxed and handle else op
+
+
+def without_autograd(name: str) -> Callable[..., Any]:
+    """An operator for calls that nothing watches, which passes autograd with no guard."""
+    library.register_once(
+        name, lambda into: into.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    )
+    return boxed(library.operator(name))
 
 
 def direct(

@@ -8,23 +8,16 @@ output, or None for a call that needs the usual way, be it only for its error.
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from ..._core import kernels, library, modes
+from ..._core import kernels, modes
 from . import sharded
 
-
-def _without_autograd(name: str) -> Callable[..., Tensor]:
-    library.register_once(
-        name, lambda into: into.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    )
-    return kernels.boxed(library.operator(name))
-
-
-_PLAIN = _without_autograd("_attention_plain")
-_BY_HEADS = _without_autograd("_attention_by_heads")
+_PLAIN = kernels.without_autograd("_attention_plain")
+_BY_HEADS = kernels.without_autograd("_attention_by_heads")
+_DECODE = kernels.without_autograd("_attention_decode")
+_PLAIN_TYPES = frozenset({Tensor, type(None)})
 
 
 def attend_plainly(
@@ -72,6 +65,26 @@ def attend(
         return None
     sharded.check_whole()
     return _run(_BY_HEADS, q, k, v, pairs, used, scale, *limits, as_torch, groups)
+
+
+def decode(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    layout: tuple[Any, ...],
+    scoring: tuple[Any, ...],
+    splits: int,
+) -> Tensor | None:
+    """`layout` is the operator's arguments from cache_seqlens to block_table."""
+    if (
+        is_compiling()
+        or not (type(q) is type(k_cache) is type(v_cache) is Tensor)
+        or not _PLAIN_TYPES.issuperset(map(type, layout))
+        or modes.is_watched(q, k_cache, v_cache)
+    ):
+        return None
+    sharded.check_whole()
+    return _run(_DECODE, q, k_cache, v_cache, *layout, None, *scoring, splits)
 
 
 def _run(kernel: Callable[..., Tensor], *arguments: Any) -> Tensor | None:

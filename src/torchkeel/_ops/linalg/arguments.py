@@ -12,7 +12,7 @@ from .checked import Pair
 from .operators import SOLVE
 
 LARGEST_ON_CPU = 32  # as in csrc/common/linalg/problem.h
-_KERNEL_DTYPES = (torch.float32, torch.float64)
+KERNEL_DTYPES = (torch.float32, torch.float64)
 
 
 def matrices(op: str, name: str, value: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def matrices(op: str, name: str, value: Tensor) -> Tensor:
         raise UnsupportedError(
             f"linalg.{op}: {name} is a nested tensor. Call it on each of {name}.unbind()."
         )
-    if value.dtype in _KERNEL_DTYPES or not value.is_floating_point():
+    if value.dtype in KERNEL_DTYPES or not value.is_floating_point():
         return value
     return value.float() if modes.autocasts(value) else value
 
@@ -39,7 +39,7 @@ def goes_to_torch(op: str, a: Tensor) -> bool:
             f"linalg.{op}: A must be batches of square matrices, "
             f"but they are {shape[-2]} by {shape[-1]} matrices."
         )
-    if a.dtype in _KERNEL_DTYPES:
+    if a.dtype in KERNEL_DTYPES:
         return a.is_cpu and shape[-1] > LARGEST_ON_CPU
     if a.is_complex():
         return True
