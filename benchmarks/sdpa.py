@@ -93,12 +93,13 @@ def in_pieces(
 ) -> list[Tensor]:
     """The output in `dtype` or, given its gradient, those of q, k, v and any bias.
 
-    It takes one KV head and some of its queries at a time, since a GPU stores their scores. `seen`
-    gives the mask of those queries.
+    It takes up to 8 heads of one KV head and some of their queries at a time, since a GPU stores
+    their scores, and the keys for each head. `seen` gives the mask of those queries.
     """
     q, k, v = inputs[:3]
     group, (batch, _, queries, _), keys = q.shape[1] // k.shape[1], q.shape, k.shape[2]
-    step = max(1, min(1024, _MOST_SCORES // (batch * group * keys)))
+    heads = max(n for n in range(1, 9) if group % n == 0)
+    step = max(1, min(1024, _MOST_SCORES // (batch * heads * keys)))
     shapes = [(*q.shape[:3], v.shape[3])] if grad is None else [tensor.shape for tensor in inputs]
     results = [q.new_zeros(shape, dtype=torch.float64) for shape in shapes]
     for first in range(0, queries, step):
@@ -107,15 +108,15 @@ def in_pieces(
             used = mask.flatten(0, -2).any(0).nonzero()
             columns = slice(int(used[0]), int(used[-1]) + 1)
             mask = mask[..., columns]
-        for head in range(k.shape[1]):
-            of_q = slice(None), slice(head * group, (head + 1) * group), rows
-            of_k = slice(None), slice(head, head + 1), columns
+        for head in range(0, q.shape[1], heads):
+            of_q = slice(None), slice(head, head + heads), rows
+            of_k = slice(None), slice(head // group, head // group + 1), columns
             places = (of_q, of_k, of_k, (*of_q, columns))[: len(inputs)]
             parts = [
                 t[at].to(dtype).requires_grad_(grad is not None)
                 for t, at in zip(inputs, places, strict=True)
             ]
-            shared = (part.expand(-1, group, -1, -1) for part in parts[1:3])
+            shared = (part.expand(-1, heads, -1, -1) for part in parts[1:3])
             out = plain(parts[0], *shared, attn_mask=parts[3] if parts[3:] else mask)
             found = [out] if grad is None else torch.autograd.grad(out, parts, grad[of_q].to(dtype))
             for result, where, part in zip(results, places, found, strict=False):
