@@ -36,6 +36,11 @@ function(_keel_backend_cuda target)
   target_compile_definitions(${target} PRIVATE USE_CUDA)
   target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>")
+  # A sixth smaller, and still LZ4, which every CUDA 12 driver reads.
+  # The option is undocumented, so only a compiler that is known to take it gets it.
+  if(CMAKE_CUDA_COMPILER_VERSION MATCHES "^12\\.9\\.")
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-level=12>")
+  endif()
 endfunction()
 
 function(_keel_runtime_cuda out)
