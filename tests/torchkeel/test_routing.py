@@ -1,5 +1,6 @@
 """`enable()` takes a call only where that changes nothing but its speed."""
 
+import re
 import threading
 from functools import partial
 
@@ -219,15 +220,14 @@ def test_compiled_code_is_taken_and_given_back(backend):
     def run():
         with torch.profiler.profile(acc_events=True) as profile:
             found = with_gradients(work, *inputs)
-        return found, {
-            e.name.partition("_")[0] for e in profile.events() if "torchkeel::" in e.name
-        }
+        names = " ".join(event.name for event in profile.events())
+        return found, set(re.findall("torchkeel::_?([a-z]+)", names))
 
     with torchkeel.enable():
         ours, used = run()
     theirs, unused = run()
     CLOSE(ours, theirs)
-    assert {"torchkeel::attention", "torchkeel::linalg"} <= used
+    assert {"attention", "linalg"} <= used
     assert not unused
 
 

@@ -59,7 +59,7 @@ struct BackwardRows : OwnRows {
   static constexpr bool kBias = kPass == Pass::kBias || kPass == Pass::kBiasByQueries;
   static constexpr bool kValues = kOwnsKeys && kPass != Pass::kKeys && !kBias;
   // Whether it sums over its rows, so that those past the end must give zeros.
-  static constexpr bool kSumsRows = kPass == Pass::kAll || kBias;
+  static constexpr bool kAll = kPass == Pass::kAll, kSumsRows = kAll || kBias;
   static constexpr bool kIsReduced = kCase == Scores::kReduced;
 
   Statistics own[2];

@@ -8,7 +8,6 @@
 
 #include "common/attention/tiling.h"
 #include "cuda/context.h"
-#include "gpu/attention/served.h"
 
 namespace torchkeel::cuda {
 

@@ -5,13 +5,14 @@
 // feed the next product straight from registers. Where a warp could then keep few rows there, or
 // none, sm80_paired_backward.cuh takes the pass.
 //
-// One pass of five products is no faster than these two: within 99 KB it leaves a multiprocessor
-// one block, whose warps wait for shared memory.
+// In 16 bits, one pass of five products is no faster than these two: within 99 KB it leaves a
+// multiprocessor one block, whose warps wait for shared memory. In float32 it is.
 #pragma once
 
 #include "cuda/attention/key_splits.cuh"
 #include "cuda/attention/runs.cuh"
 #include "cuda/attention/sm80_paired_backward.cuh"
+#include "cuda/attention/sm80_query_gradient.cuh"
 
 namespace torchkeel::cuda {
 namespace sm80 {
@@ -94,7 +95,14 @@ __device__ __forceinline__ void differentiate(const AttentionLaunch& launch) {
       rows.begin(launch, w, step, pairs, x[0]);
       rows.finish(launch, w, step, pairs, x[0], grads[0]);
       if constexpr (Rows::kValues) accumulate(value_sums, x, streamed + 1, col);
-      accumulate(sums, grads, streamed, col);
+      if constexpr (Rows::kAll) {
+        const QueryGradient of_queries(streamed);
+        of_queries.share(grads[0]);
+        accumulate(sums, grads, streamed, col);
+        of_queries.add(launch, w, block, own);
+      } else {
+        accumulate(sums, grads, streamed, col);
+      }
     }
     if constexpr (Rows::kValues) value_runs.follow(value_sums[0]);
     runs.follow(sums[0]);
@@ -125,9 +133,9 @@ template <Form kForm, class T, int kHead>
 void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients& g,
                              const Context& context) {
   using namespace sm80;
-  const KeySplits<std::conditional_t<kIsTuring<T>, fp16, T>> splits(
-      p, g, ShapeOf<T, kHead, Owns::kKeys>::kRows, 0, context);
-  for_each_pass<Pass::kQueries, Pass::kKeysAndValues>([&](auto pass) {
+  constexpr int kKeys = ShapeOf<T, kHead, Owns::kKeys>::kRows;
+  const KeySplits<std::conditional_t<kIsTuring<T>, fp16, T>> splits(p, g, kKeys, 0, context);
+  auto run = [&](auto pass) {
     constexpr Pass kPass = decltype(pass)::value;
     constexpr Owns kOwns = kOwnsIn<kPass>;
     using Shape = ShapeOf<T, kHead, kOwns>;
@@ -141,7 +149,16 @@ void attention_backward_sm80(const AttentionProblem& p, const AttentionGradients
     }
     launch_blocks(kernel, launch.tiling.count(), Shape::kThreads, Shape::kSharedBytes, context,
                   launch);
-  });
+  };
+  if constexpr (sizeof(T) == 4) {
+    // Unless the keys are so few that they leave most of the GPU idle, where the queries would not.
+    const int64_t works = splits.launch(Owns::kKeys, kKeys, 1, 1).tiling.count();
+    if (!g.is_deterministic && 2 * works > lesser(p.lse_count() / kKeys, context.multiprocessors)) {
+      gpu::fill_with_zeros(g.q.data, p.lse_count() * p.head_size * sizeof(T), context.stream);
+      return for_each_pass<Pass::kAll>(run), splits.add(context);
+    }
+  }
+  for_each_pass<Pass::kQueries, Pass::kKeysAndValues>(run);
   splits.add(context);
 }
 

@@ -57,8 +57,9 @@ __device__ __forceinline__ Piece merged(int count, float factor, Read piece) {
     softmax.sum += share;
   }
   // The sum is 0, or else about 1 or more, which the quick forms take without loss.
-  const float by = softmax.sum == 0 ? 0 : __fdividef(1, softmax.sum);
-  return {{out.x * by, out.y * by, out.z * by, out.w * by}, {softmax.peak, __log2f(softmax.sum)}};
+  const float by = softmax.sum == 0 ? 0 : FastMath::inverse(softmax.sum);
+  return {{out.x * by, out.y * by, out.z * by, out.w * by},
+          {softmax.peak, FastMath::log2(softmax.sum)}};
 }
 
 // Writes a piece to the output, or as a split's own where a second kernel merges them.
@@ -84,10 +85,12 @@ __device__ __forceinline__ void write(const AttentionLaunch& launch, const Work&
 
 // Whether this warp finds a bad index in its share of those of the sequence. The kernel looks for
 // itself, since a guard's launch would slow a short call down.
+template <bool kIsSimple>
 __device__ __forceinline__ bool finds_fault(const AttentionLaunch& launch, const Work& w) {
   const AttentionProblem& p = launch.p;
-  if (launch.tiling.is_simple() && !p.pages) return has_bad_end(p, w.s.index, p.appended);
-  if (p.q_starts) return false;
+  if ((kIsSimple || launch.tiling.is_simple()) && !p.pages)
+    return has_bad_end(p, w.s.index, p.appended);
+  if (!kIsSimple && p.q_starts) return false;
   const int page = find_bad_page(p, w.s, rows_in_use(p, w.s), w.split * blockDim.x + threadIdx.x,
                                  w.splits * blockDim.x);
   return __any_sync(~0u, page >= 0 || has_bad_bounds(p, w.s));
@@ -144,8 +147,7 @@ __device__ __forceinline__ void attend(const AttentionLaunch& launch, const Work
   ForwardRows<typename Products::Weight, kIsUsual> rows(launch.tiling, w, 0);
   const Products products(p, w, rows);
   rows.descale_values(p, w, w.head);
-  if (kIsUsual && !p.pages ? has_bad_end(p, w.s.index, p.appended) : finds_fault(launch, w))
-    rows.softmax[0].sum = rows.softmax[1].sum = kNan<float>;
+  if (finds_fault<kIsUsual>(launch, w)) rows.softmax[0].sum = rows.softmax[1].sum = kNan<float>;
 
   float sums[1][kHead / 2] = {};
   for (int stage = 0; blocks.more(); blocks.next()) {

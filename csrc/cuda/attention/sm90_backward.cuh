@@ -224,9 +224,12 @@ bool in_one_pass(const AttentionProblem& p, const AttentionGradients& g, const C
   // hundred keys, and waiting for one's turn with more.
   const double seen = mean_seen(p);
   if (g.is_deterministic ? !kOrders || p.left < kMostRows || seen < 2000 : seen < 400) return false;
+  // Under a mask, tiles drift apart among the heads of a group, whose sums then leave L2. Small
+  // heads are shared out sooner instead.
+  if (p.mask && Sizes::kHead == 128 && p.group() > 1) return false;
   // Too few tiles would share out their queries, and one's first would wait for another's last.
   if (g.is_deterministic && KeySplits<T>::wanted(p, 128, context) > 1) return false;
-  const KeySplits<T> splits(p, g, 128, 8 * Sizes::kHead, context);
+  const KeySplits<T> splits(p, g, 128, (p.mask ? 32 : 8) * Sizes::kHead, context);
   if (!g.is_deterministic) {
     run_pass<T, BackwardShape<Sizes, kForm, Pass::kAll>>(splits, context);
   } else if constexpr (kOrders) {
@@ -238,11 +241,12 @@ bool in_one_pass(const AttentionProblem& p, const AttentionGradients& g, const C
 template <class T, class Sizes, Form kForm>
 void backward(const AttentionProblem& p, const AttentionGradients& g, const Context& context) {
   // Wider heads leave no registers for it.
-  if constexpr (Sizes::kHead <= (kForm == Form::kPlain ? 128 : 64)) {
+  if constexpr (Sizes::kHead <= 128) {
     if (in_one_pass<T, Sizes, kForm>(p, g, context)) return;
   }
   constexpr bool kIsPaired = Sizes::kHead > 128;
-  const KeySplits<T> splits(p, g, kIsPaired ? 64 : 128, 0, context);
+  // A mask makes tiles unequal, and the longest may come last.
+  const KeySplits<T> splits(p, g, kIsPaired ? 64 : 128, p.mask && !kIsPaired ? 1024 : 0, context);
   run_pass<T, BackwardShape<Sizes, kForm, Pass::kQueries>>(splits, context);
   if constexpr (kIsPaired) {
     using P = Pipeline<PairedShape<Sizes, kForm>>;

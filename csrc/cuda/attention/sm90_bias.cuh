@@ -133,8 +133,8 @@ class Consumer {
       shared_.turn_ring.release(turn_at_), turn_at_.advance();
       if (__shfl_sync(~0u, w.rows, 0) == 0) break;
       const Block block{w.begin, kSide, w.head};
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
+      // A loop over these would be unrolled too late to keep the sums in registers.
+      auto add_half = [&](auto half) TK_INLINE_LAMBDA {
         const Block part = block.part(half * kSide / 2, kSide / 2);
         WarpgroupSums<T, kSide / 2> products[2];
         issue(products, half);
@@ -146,7 +146,8 @@ class Consumer {
         rows.finish(launch_, w, {part, nullptr}, pairs, products[0].at, products[1].at);
 #pragma unroll
         for (int e = 0; e < kHalf; ++e) sums[half * kHalf + e] += products[1].at[e];
-      }
+      };
+      add_half(std::integral_constant<int, 0>{}), add_half(std::integral_constant<int, 1>{});
     }
     launch_.g.bias.dtype == DType::kFp32 ? write<float>(tile, sums) : write<T>(tile, sums);
   }
@@ -192,16 +193,18 @@ class Consumer {
       if (query >= tile.queries.end) continue;
       Element* to =
           reinterpret_cast<Element*>(g.data) + g.index(tile.item, tile.head, query, first);
+      auto rounded = [&](int e) TK_INLINE_LAMBDA { return gpu::narrow<Element>(sums[2 * r + e]); };
+      if (g.keys % 2 == 0) {
 #pragma unroll
-      for (int e = 2 * r; e < kCount; e += 4) {
-        const gpu::Pack<Element, 2> pair{gpu::narrow<Element>(sums[e]),
-                                         gpu::narrow<Element>(sums[e + 1])};
-        if (g.keys % 2 == 0) {
+        for (int e = 0; e < kCount; e += 4) {
+          const gpu::Pack<Element, 2> pair{rounded(e), rounded(e + 1)};
           if (col_of(e) < keys) *reinterpret_cast<gpu::Pack<Element, 2>*>(to + col_of(e)) = pair;
-        } else {
-          for (int i = 0; i < 2; ++i) {
-            if (col_of(e + i) < keys) to[col_of(e + i)] = pair.at[i];
-          }
+        }
+      } else {
+#pragma unroll
+        for (int i = 0; i < kCount / 2; ++i) {
+          const int e = i / 2 * 4 + i % 2;
+          if (col_of(e) < keys) to[col_of(e)] = rounded(e);
         }
       }
     }

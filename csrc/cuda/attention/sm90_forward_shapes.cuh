@@ -27,8 +27,8 @@ inline bool gains_by_wide_steps(const AttentionProblem& p) {
 
 template <Form kForm, class T, bool kIsBare>
 struct Choice {
-  // Only the commonest calls have shapes for each size of problem.
-  static constexpr bool kIsCommon = kForm == Form::kPlain && kIsBare;
+  // Only the commonest form has shapes for each size of problem.
+  static constexpr bool kIsCommon = kForm == Form::kPlain;
 
   const AttentionProblem& p;
   const Context& context;
@@ -57,8 +57,10 @@ struct Choice {
       };
       if (p.widest() <= 96) return p.widest() <= 80 ? narrow(Widths<80>{}) : narrow(Widths<96>{});
     }
-    if constexpr (kIsCommon) {
+    if constexpr (kIsCommon && kIsBare) {
       if (gains_by_wide_steps(p)) return is_small() ? run<1, 144>(sizes) : run<2, 144>(sizes);
+    }
+    if constexpr (kIsCommon) {
       if (is_small()) return run<1, 128>(sizes);
     }
     return run<2, 128>(sizes);

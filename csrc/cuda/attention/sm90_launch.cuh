@@ -50,16 +50,19 @@ __device__ __forceinline__ void run(const AttentionLaunch& launch, const Attenti
   }
 }
 
+inline bool is_dense_and_causal(const AttentionProblem& p) {
+  return p.right == 0 && p.left == kMostRows && !p.q_starts;
+}
+
 // Whether a causal mask hides about half of each sequence's pairs.
 inline bool is_triangle(const AttentionProblem& p) {
-  return p.right == 0 && p.left == kMostRows && !p.q_starts && p.k_rows <= p.q_rows + 64;
+  return is_dense_and_causal(p) && p.k_rows <= p.q_rows + 64;
 }
 
 // The keys that an average query sees. Packed sequences differ in length, and the longer ones have
 // most of the work, so a causal mask takes nothing off theirs.
 inline double mean_seen(const AttentionProblem& p) {
-  const bool is_causal = p.right == 0 && p.left == kMostRows && !p.q_starts;
-  const double hidden = is_causal ? lesser(mean_queries(p), mean_keys(p)) / 2 : 0;
+  const double hidden = is_dense_and_causal(p) ? lesser(mean_queries(p), mean_keys(p)) / 2 : 0;
   return lesser(mean_keys(p) - hidden, 1.0 * p.left + p.right);
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cuda/attention/key_line.h"
+#include "gpu/attention/served.h"
 
 namespace torchkeel::cuda {
 

@@ -30,7 +30,7 @@ TRAINING = {
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=dtype_id)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=dtype_id)
 @pytest.mark.parametrize("size", [40, 64, 80, 96, 128])
 @pytest.mark.parametrize("case", TRAINING)
 def test_gradients_over_many_keys(real_gpu, dtype, size, case):
@@ -53,6 +53,16 @@ def test_tiles_of_keys_share_out_many_heads(real_gpu, size):
 
 
 @pytest.mark.parametrize("size", [64, 128])
+def test_tiles_of_keys_share_out_their_heads_under_a_mask(real_gpu, size):
+    rule, shape = documents([1900, 1, 130, 1070], real_gpu), (None, None, 3101, 3101)
+    mask, dense = (
+        torchkeel.block_mask(rule, *shape, device=real_gpu),
+        dense_of(rule, *shape, real_gpu),
+    )
+    Masked([3101], [3101], 8, 1, size, mask=mask, dense=dense).check(real_gpu, torch.bfloat16)
+
+
+@pytest.mark.parametrize("size", [64, 128])
 def test_keys_past_the_end_add_nothing_to_a_query_whose_scores_are_low(real_gpu, size):
     call = Call([70], [750], size=size)
     q, k, v = call.inputs(real_gpu, torch.bfloat16)
@@ -60,10 +70,11 @@ def test_keys_past_the_end_add_nothing_to_a_query_whose_scores_are_low(real_gpu,
     call.check(real_gpu, torch.bfloat16, (q, k, v))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
 @pytest.mark.parametrize("size", [64, 128])
-def test_a_nan_stays_in_its_long_sequence(real_gpu, size):
+def test_a_nan_stays_in_its_long_sequence(real_gpu, dtype, size):
     call = Call([30] * 3, [800] * 3, size=size, spare=(0, 0))
-    q, k, v = call.inputs(real_gpu, torch.bfloat16)
+    q, k, v = call.inputs(real_gpu, dtype)
     k[800:1600, :, 0] = v[800:1600] = torch.nan
     for tensor in with_gradients(call.ours, (q, k, v))[2:]:
         assert [bool(part.isnan().any()) for part in tensor.chunk(3)] == [False, True, False]
@@ -81,9 +92,10 @@ def test_dropout_over_many_keys(real_gpu, size, keys):
     call.check(real_gpu, torch.bfloat16)
 
 
-def test_a_cuda_graph_replays_the_one_pass(real_gpu):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+def test_a_cuda_graph_replays_the_one_pass(real_gpu, dtype):
     call = Call([300], [900], size=128)
-    leaves = [tensor.requires_grad_() for tensor in call.inputs(real_gpu, torch.bfloat16)]
+    leaves = [tensor.requires_grad_() for tensor in call.inputs(real_gpu, dtype)]
     grad = torch.randn_like(leaves[0])
 
     def gradients(function, inputs):
@@ -98,15 +110,25 @@ def test_a_cuda_graph_replays_the_one_pass(real_gpu):
         assert_matches(found, expect(lambda *t: gradients(call.exact, t), *leaves))
 
 
-def test_torchs_switch_makes_backward_deterministic(real_gpu):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=dtype_id)
+def test_torchs_switch_makes_backward_deterministic(real_gpu, dtype):
     call = Call([2000], [2000], 8, 2)
-    inputs = call.inputs(real_gpu, torch.bfloat16)
+    inputs = call.inputs(real_gpu, dtype)
     torch.use_deterministic_algorithms(True)
     try:
         first, *others = (with_gradients(call.ours, inputs) for _ in range(10))
     finally:
         torch.use_deterministic_algorithms(False)
     assert all(all(map(torch.equal, first, other)) for other in others)
+
+
+@pytest.mark.parametrize("size", [40, 128])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_deterministic_gradients_in_float32(real_gpu, size, has_bias):
+    call = Masked([333, 70], [730, 901], size=size, packed=True)
+    call.bias = torch.randn(333, 901, device=real_gpu) if has_bias else None
+    call.options = {**CAUSAL, "deterministic": True}
+    call.check(real_gpu, torch.float32)
 
 
 # Each has enough keys, and enough tiles of them, for the one pass to add its sums in order.
@@ -137,7 +159,7 @@ def test_deterministic_gradients_over_many_keys(real_gpu, size, case):
 @pytest.mark.parametrize(
     ("size", "keys"), [*((n, 601) for n in (64, 72, 96, 128, 256)), (128, 563), (128, 2601)]
 )
-@pytest.mark.parametrize("options", [{}, CAUSAL], ids=str)
+@pytest.mark.parametrize("options", [{}, CAUSAL, {"softcap": 3.0}], ids=str)
 def test_a_sequence_has_the_same_bits_in_a_batch_that_fills_the_gpu(real_gpu, size, keys, options):
     call = Call([601] * 16, [keys] * 16, size=size, options=options)
     inputs = call.inputs(real_gpu, torch.bfloat16)
@@ -183,6 +205,15 @@ def test_pairs_over_many_tiles(real_gpu, dtype, size, kind):
     else:
         call.bias = torch.randn(4, length, length, device=real_gpu).to(dtype)
     call.check(real_gpu, dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=dtype_id)
+@pytest.mark.parametrize("size", [64, 104, 128])
+@pytest.mark.parametrize("options", [{}, CAUSAL, {"softcap": 3.0}], ids=str)
+def test_a_mask_over_many_keys_whose_heads_are_not_grouped(real_gpu, dtype, size, options):
+    mask = torch.rand(2, 1, 333, 901, device=real_gpu) < 0.6
+    mask[..., 200:600] = False
+    Masked([333] * 2, [901] * 2, 3, 3, size, mask=mask, options=options).check(real_gpu, dtype)
 
 
 @pytest.mark.parametrize("own", [torch.float16, torch.float32], ids=dtype_id)
