@@ -91,7 +91,7 @@ def _build(job: Job, debug: bool, scratch: Path) -> Path:
         "folder": str(folder),
         "site": str(site),
         "tools": str(compilers.prefix / "bin"),
-        "variables": {**own, **how.variables},
+        "variables": {**own, "KEEL_CACHE": str(cache.root()), **how.variables},
     }
     return _with_rebuilds(editable, orders, site, scratch)
 

@@ -24,11 +24,11 @@ def test_an_edit_takes_effect_at_the_next_import(tmp_path, monkeypatch):
         patch.setenv("VIRTUAL_ENV", str(venv))
         assert main(["develop", str(project), "--debug"]) == 0
 
+    elsewhere = {"PATH": "/bin", "XDG_CACHE_HOME": str(tmp_path / "another cache")}
+
     def run(code):
         command = [venv / "bin" / "python", "-c", code]
-        done = subprocess.run(
-            command, env={"PATH": "/bin"}, capture_output=True, text=True, check=False
-        )
+        done = subprocess.run(command, env=elsewhere, capture_output=True, text=True, check=False)
         return (done.stdout + done.stderr).strip()
 
     assert run(f"{CALL}; print(torch.ops.sums.sums())").splitlines() == ["198.0", SUMS]
