@@ -66,6 +66,7 @@ def test_autograd_notices_a_change_to_any_tensor(name):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has no torch.jit.trace")
 def test_a_trace_takes_its_mask_for_an_input():
     def ours(q, k, v, mask):
         return torchkeel.attention(q, k, v, mask=mask)
