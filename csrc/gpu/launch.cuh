@@ -14,6 +14,8 @@
 #define TK_KERNEL(...) __VA_ARGS__
 // Declares a variable that a block's threads share.
 #define TK_SHARED(name, ...) __shared__ ::torchkeel::gpu::Same<__VA_ARGS__> name
+// For a loop with a long body, which is unrolled only to keep a few sums in registers.
+#define TK_UNROLL_LONG _Pragma("unroll")
 
 namespace torchkeel::gpu {
 

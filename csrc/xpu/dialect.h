@@ -28,6 +28,8 @@
       sycl::ext::oneapi::group_local_memory_for_overwrite<__VA_ARGS__>( \
           ::torchkeel::gpu::work_group())                               \
           .get())
+// The driver compiles a kernel while its first call waits, and takes more than linear time for it.
+#define TK_UNROLL_LONG _Pragma("nounroll")
 
 namespace torchkeel::gpu {
 

@@ -98,7 +98,7 @@ struct Tile {
   __device__ __forceinline__ void accumulate(const AttentionProblem& p, int which,
                                              const Scores& scores, Sum (&sums)[kRows][kHead / 16]) {
     share(scores);
-#pragma unroll
+    TK_UNROLL_LONG
     for (int c = 0; c < kHead / kChunk; ++c) {
       if (c * kChunk >= p.width(which)) break;
       stage(streamed, streamed_rows[which], kStep, c * kChunk, p.dtype, p.width(which), p.bytes);
@@ -123,7 +123,7 @@ struct Tile {
   template <class Sum>
   __device__ __forceinline__ static void store(DType dtype, char* to, int width,
                                                const Sum (&sums)[kHead / 16], Real factor) {
-#pragma unroll
+    TK_UNROLL_LONG
     for (int j = 0; j < kHead / 16; ++j) {
       if (col(j) < width) store_as(dtype, to, col(j), Real(sums[j]) * factor);
     }
