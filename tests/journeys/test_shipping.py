@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 import zipfile
 
@@ -53,8 +54,11 @@ def test_the_readmes_commands_for_shipping(project, kit):
 def test_the_scripts_take_it_from_its_sources_to_a_site(project, kit, tmp_path):
     def run(command, status=0):
         variables = {"KEEL_DIST": "the dist", "PROJECT": project}
-        return sh(command, tmp_path, kit, status=status, **variables)
+        return sh(command, tmp_path, kit, tmp_path, status=status, **variables)
 
+    # The machine needs no make, which is conda-build's own choice.
+    for name in "make", "gmake":
+        (tmp_path / name).symlink_to(shutil.which("false"))
     run("git init -q site && git -C site config user.name CI && git -C site config user.email ci@")
     assert "Run the build first" in run(f'{CI}/audit "$PROJECT"', status=2)
     run(f'{CI}/build "$PROJECT" --format wheel --format conda && {CI}/audit "$PROJECT"')

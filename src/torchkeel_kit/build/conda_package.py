@@ -19,7 +19,10 @@ from .job import Job
 _OF_MIRRORS = re.compile(
     r"UV_\w*(INDEX|LINKS|HOST|HTTP)\w*|SSL_\w+|\w+_PROXY|KEEL_CONDA_CHANNEL", re.I
 )
+# These say where the compiler cache is, and how it is set up.
+_OF_CCACHE = re.compile(r"S?CCACHE_\w+|XDG_(CACHE|CONFIG)_HOME")
 _BOUNDS = re.compile(r" *[,|] *|[<>=!~]+ +")
+_JOBS = "CMAKE_BUILD_PARALLEL_LEVEL"
 
 
 def build_conda(job: Job, scratch: Path) -> list[Path]:
@@ -57,21 +60,29 @@ def run_recipe(job: Job, scratch: Path) -> list[Path]:
             "Build it on such a machine, or build a wheel."
         )
     tools = toolchains.install("conda-build")
+    # Always the same folder, so that the compiler cache sees the same paths.
+    work = cache.root() / "conda-build" / name
+    told = {
+        **wheel.kit_variables(job),
+        **wheel.recording(scratch / "record"),
+        "SKBUILD_BUILD_DIR": str(work / "build"),
+        # conda-build chooses make where a recipe doesn't, and that would take a single core.
+        _JOBS: os.environ.get(_JOBS) or str(len(os.sched_getaffinity(0))),
+    }
     variables = {
         "PATH": f"{tools / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "KEEL_CACHE": str(cache.root()),
         "KEEL_CONDA_CHANNEL": conda.channel(),
         **index_config.for_uv(),
-        **(told := {**wheel.kit_variables(job), **wheel.recording(scratch / "record")}),
+        **told,
         **frontend.reproducible(),
     }
-    # Always the same folder, so that the compiler cache sees the same paths.
-    work = cache.root() / "conda-build" / name
     with cache.locked(work):
         shutil.rmtree(work, ignore_errors=True)
         try:
             top = staging.stage(job.root, recipe, work / "source")
             names = {*filter(_OF_MIRRORS.fullmatch, {*os.environ, *variables}), *told}
+            names |= {*filter(_OF_CCACHE.fullmatch, os.environ)}
             (work / "more.yaml").write_text(_additions(job, names))
             command = [
                 *(tools / "bin" / "conda-build", work / "source" / recipe.relative_to(top)),

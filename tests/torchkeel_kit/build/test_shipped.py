@@ -218,6 +218,21 @@ def test_an_unknown_dependency_gives_one_line_and_changes_nothing(tmp_path, capf
 
 
 @pytest.mark.slow
+def test_a_conda_package_is_rebuilt_from_the_users_compiler_cache(tmp_path, monkeypatch):
+    project, log = new_project(tmp_path / "again"), tmp_path / "results"
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "store"))
+    monkeypatch.setenv("CCACHE_STATSLOG", str(log))
+    monkeypatch.setenv("CCACHE_REMOTE_STORAGE", f"file:{tmp_path}/remote-secret")
+    for misses in True, False:
+        log.write_text("")
+        build(project, "--format", "conda")
+        results = log.read_text().split()
+        assert ("cache_miss" in results, "direct_cache_hit" in results) == (misses, not misses)
+    cph = toolchains.install("conda-build") / "bin" / "cph"
+    sh(f"{cph} extract dist/*.conda --dest tree && ! grep -r remote-secret tree", project)
+
+
+@pytest.mark.slow
 def test_a_conda_package_depends_on_them_and_has_its_bill(tmp_path):
     project = dependent_project(tmp_path / "sums")
     build(project, "--format", "conda")
