@@ -77,7 +77,8 @@ def run_recipe(job: Job, scratch: Path) -> list[Path]:
         **told,
         **frontend.reproducible(),
     }
-    with cache.locked(work):
+    # conda-build downloads into pkgs, and deletes there what another run is still unpacking.
+    with cache.locked(work), cache.locked(tools / "pkgs"):
         shutil.rmtree(work, ignore_errors=True)
         try:
             top = staging.stage(job.root, recipe, work / "source")
