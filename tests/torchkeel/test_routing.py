@@ -209,10 +209,9 @@ def test_a_singular_matrix_raises_as_in_torch():
 
 @pytest.mark.lengthy
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiled_code_is_taken_and_given_back(backend, monkeypatch):
-    # Inductor would spend most of the time on vector code and headers for its own two loops.
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
-    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False)
+def test_compiled_code_is_taken_and_given_back(backend):
+    from torch._inductor import config
+
     inputs, matrices = qkv(gradient=True), positive().detach()
     work = torch.compile(
         lambda q, k, v: sdpa(q, k, v, is_causal=True) + torch.linalg.cholesky(matrices).mean(),
@@ -220,6 +219,8 @@ def test_compiled_code_is_taken_and_given_back(backend, monkeypatch):
         fullgraph=True,
     )
 
+    # Inductor would spend most of the time on vector code and headers for its own two loops.
+    @config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
     def run():
         with torch.profiler.profile(acc_events=True) as profile:
             found = with_gradients(work, *inputs)
