@@ -122,11 +122,12 @@ function(_keel_add_library name)
 endfunction()
 
 function(_keel_install_manifest target folder destination file)
-  install(FILES "${folder}/manifest.json" DESTINATION "${destination}" RENAME ${file})
   install(CODE "
     set(library [==[$<TARGET_FILE:${target}>]==])
-    set(manifest \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${destination}/${file}\")
+    set(planned [==[${folder}/manifest.json]==])
+    set(manifest [==[${folder}/${file}]==])
     include([==[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/KeelNamespaces.cmake]==])")
+  install(FILES "${folder}/${file}" DESTINATION "${destination}")
 endfunction()
 
 # keel_install_loader([PACKAGE <folder>])

@@ -1,4 +1,4 @@
-# Runs at install. It writes into `manifest` the operator namespaces that `library` defines.
+# Runs at install. `manifest` becomes `planned` with the operator namespaces that `library` defines.
 #
 # Defining one that is taken crashes the process as the library loads, so the loader asks torch
 # first. The names come from the symbols that STABLE_TORCH_LIBRARY leaves, as a macro may hide them
@@ -19,6 +19,7 @@ endforeach()
 list(REMOVE_DUPLICATES namespaces)
 list(JOIN namespaces ", " namespaces)
 
-file(READ "${manifest}" text)
+file(READ "${planned}" text)
 string(REPLACE "\"namespaces\": []" "\"namespaces\": [${namespaces}]" text "${text}")
-file(WRITE "${manifest}" "${text}")
+# This leaves an unchanged file alone, so that none is installed over one that a process is reading.
+file(CONFIGURE OUTPUT "${manifest}" CONTENT "@text@" @ONLY)

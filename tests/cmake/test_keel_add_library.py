@@ -79,6 +79,18 @@ def test_a_namespace_that_is_taken_is_refused_and_does_not_crash(tmp_path):
     assert "namespace 'mine'" in reason
 
 
+def test_installing_again_leaves_the_manifest_alone(tmp_path):
+    """An editable install does so at each import, while other processes load the package."""
+    write_project(tmp_path)
+    manifest = tmp_path / "build/site/demo/lib/cpu/libdemo_ops.json"
+    changes = set()
+    for _ in range(2):
+        built, output = cmake(tmp_path, tmp_path / "build")
+        assert built, output
+        changes.add(manifest.stat().st_mtime_ns)
+    assert len(changes) == 1
+
+
 def test_headers_from_a_folder_that_the_user_names(tmp_path):
     own = shutil.copytree(vendor.resolve(vendor.pin("torch"), tmp_path).include, tmp_path / "own")
     (own / "marker.h").touch()
