@@ -11,3 +11,6 @@ c_stdlib:
   - sysroot
 c_stdlib_version:
   - "2.28"
+# conda-build would choose make, which no recipe lists. It overrides this variable in `script_env`.
+CMAKE_GENERATOR:
+  - Ninja

@@ -14,7 +14,6 @@ build:
     - KEEL_CACHE
     - KEEL_RECEIPT
     - CCACHE_COMPILERCHECK
-    - CMAKE_GENERATOR=Ninja
   python_version_independent: true
   # The CUDA runtime is static and hidden, so the package is tied to no CUDA major.
   ignore_run_exports:

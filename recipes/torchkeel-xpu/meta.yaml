@@ -17,7 +17,6 @@ build:
     - KEEL_CACHE
     - KEEL_RECEIPT
     - CCACHE_COMPILERCHECK
-    - CMAKE_GENERATOR=Ninja
   python_version_independent: true
   ignore_run_exports:
     - python

@@ -14,7 +14,6 @@ build:
     - KEEL_CACHE
     - KEEL_RECEIPT
     - CCACHE_COMPILERCHECK
-    - CMAKE_GENERATOR=Ninja
   # The library uses no CPython API, so one package serves every Python.
   python_version_independent: true
   ignore_run_exports:

@@ -16,7 +16,6 @@ build:
     - KEEL_PYTHON
     - Keel_ROOT
     - CCACHE_COMPILERCHECK
-    - CMAKE_GENERATOR=Ninja
   python_version_independent: true
   ignore_run_exports:
     - python

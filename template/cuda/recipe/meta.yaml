@@ -16,7 +16,6 @@ build:
     - KEEL_PYTHON
     - Keel_ROOT
     - CCACHE_COMPILERCHECK
-    - CMAKE_GENERATOR=Ninja
   python_version_independent: true
   # The CUDA runtime is static and hidden, so the package is tied to no CUDA major.
   ignore_run_exports:
