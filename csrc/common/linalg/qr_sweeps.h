@@ -58,10 +58,10 @@ class QrSweeps {
   }
 
   // The eigenvalue of the block's last 2 by 2 that is nearer to its last entry.
-  TK_TEAM Vec shift() const {
+  TK_TEAM Vec shift(int rows) const {
     const Ints above = high_ > 0 ? high_ - 1 : high_;
-    const Vec last = Team::gather(m_.d, high_), off = Team::gather(m_.e, above);
-    const Vec half_gap = (Team::gather(m_.d, above) - last) / 2;
+    const Vec last = Team::gather(m_.d, high_, rows), off = Team::gather(m_.e, above, rows);
+    const Vec half_gap = (Team::gather(m_.d, above, rows) - last) / 2;
     const Vec radius = Team::sqrt(half_gap * half_gap + off * off);
     return last - off * off / (half_gap < 0 ? half_gap - radius : half_gap + radius);
   }
@@ -74,8 +74,9 @@ class QrSweeps {
     m_.notes[kFirst] = zero + Real(first), m_.notes[kLast] = zero + Real(last);
     if (last == 0) return false;
 
+    const int rows = last + 1;
     Vec *d = m_.d, *e = m_.e;
-    Vec x = Team::gather(d, low) - shift(), cosine = one, sine = one, moved = zero;
+    Vec x = Team::gather(d, low, rows) - shift(rows), cosine = one, sine = one, moved = zero;
     for (int i = first; i < last; ++i) {
       const auto inside = low <= i && high > i;
       const Vec bulge = sine * e[i], off = cosine * e[i], upper = d[i] - moved, lower = d[i + 1];
@@ -90,8 +91,8 @@ class QrSweeps {
       cosine = inside ? c : cosine, sine = inside ? s : sine;
       m_.u[i] = c, m_.v[i] = s;
     }
-    Team::scatter(d, high, Team::gather(d, high) - moved);
-    Team::scatter(e, high > 0 ? high - 1 : high, high > 0 ? x : zero);
+    Team::scatter(d, high, Team::gather(d, high, rows) - moved, rows);
+    Team::scatter(e, high > 0 ? high - 1 : high, high > 0 ? x : zero, rows);
     return true;
   }
 

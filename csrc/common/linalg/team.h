@@ -11,6 +11,7 @@
 //   leads(), led_cells()     whether this thread does some team's serial work, and its memory
 //   sync(), sync_any(flag)   a barrier, and one that says whether any team's thread set `flag`
 //   sqrt, exponent, with_exponent, to_real, gather, scatter, set_where    lane by lane
+//   gather and scatter may be told how many cells their index can reach
 //   product(x, y)            x y, which a GPU may fuse with the sum that follows, and a CPU rounds
 //   any, least, most, first_lane                                          across the lanes
 //

@@ -55,23 +55,41 @@ class VectorTeam {
     for (int i = 0; i < kLanes; ++i) cells[index[i]][i] = value[i];
   }
 
-  TK_INLINE static void set_where(Ints mask, Vec& cell) { cell = mask ? Vec{} + 1 : cell; }
-
-  TK_INLINE static bool any(Ints mask) {
-    typename Simd<Isa, T>::Int all = 0;
-    for (int i = 0; i < kLanes; ++i) all |= mask[i];
-    return all != 0;
+  // The same, among the first `count` cells. A pass over a few beats a visit to each lane.
+  TK_INLINE static Vec gather(const Vec* cells, Ints index, int count) {
+    if (count > kLanes) return gather(cells, index);
+    Vec found = cells[0];
+    for (int i = 1; i < count; ++i) found = index == i ? cells[i] : found;
+    return found;
   }
 
+  TK_INLINE static void scatter(Vec* cells, Ints index, Vec value, int count) {
+    if (count > kLanes) return scatter(cells, index, value);
+    for (int i = 0; i < count; ++i) cells[i] = index == i ? value : cells[i];
+  }
+
+  TK_INLINE static void set_where(Ints mask, Vec& cell) { cell = mask ? Vec{} + 1 : cell; }
+
+  TK_INLINE static bool any(Ints mask) { return Simd<Isa, T>::any(mask); }
+
+  template <int kDistance = kLanes / 2>
   TK_INLINE static int most(Ints x) {
-    auto found = x[0];
-    for (int i = 1; i < kLanes; ++i) found = greater(found, x[i]);
-    return found;
+    if constexpr (kDistance == 0) {
+      return x[0];
+    } else {
+      const Ints other = rotated<kDistance>(x, std::make_index_sequence<kLanes>{});
+      return most<kDistance / 2>(other > x ? other : x);
+    }
   }
 
   TK_INLINE static int least(Ints x) { return -most(-x); }
 
  private:
+  template <int kDistance, size_t... kLane>
+  TK_INLINE static Ints rotated(Ints x, std::index_sequence<kLane...>) {
+    return (Ints)Simd<Isa, T>::template shuffle<int(kLane ^ kDistance)...>((Vec)x, (Vec)x);
+  }
+
   Vec* cells_;
 };
 

@@ -24,8 +24,10 @@ struct OneLane {
   __device__ static Real first_lane(Real x) { return x; }
   __device__ static Real product(Real x, Real y) { return x * y; }
   __device__ static Real sqrt(Real x) { return ::sqrt(x); }
-  __device__ static Real gather(const Real* cells, int index) { return cells[index]; }
-  __device__ static void scatter(Real* cells, int index, Real value) { cells[index] = value; }
+  __device__ static Real gather(const Real* cells, int index, int = 0) { return cells[index]; }
+  __device__ static void scatter(Real* cells, int index, Real value, int = 0) {
+    cells[index] = value;
+  }
   __device__ static void set_where(bool flag, Real& cell) {
     if (flag) cell = 1;
   }
