@@ -84,8 +84,11 @@ class Rows {
   __device__ __forceinline__ int reach(int row) {
     if (row == first_ + launch_.step) {
       await();
-      fetch(row + launch_.step, stage_);
+      // Copies and sums wait for different units, so half of the warps begin with each.
+      const bool adds_first = threadIdx.x / 32 % 2;
+      if (!adds_first) fetch(row + launch_.step, stage_);
       add_partial_sums();
+      if (adds_first) fetch(row + launch_.step, stage_);
       first_ = row, stage_ = launch_.stage_bytes - stage_;
     }
     return first_ + launch_.step;
