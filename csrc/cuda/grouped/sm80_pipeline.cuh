@@ -79,7 +79,7 @@ class Operand {
   // `row` is a multiple of 8, and `col` shares no bit with `own_col`.
   __device__ __forceinline__ static int offset(int row, int col, int own_row, int own_col) {
     if constexpr (sizeof(T) != 2) return ((row + own_row) * kPitch + col + own_col) * sizeof(T);
-    const int swizzle = (kAlong ? own_row >> 1 & 3 : own_row & 7) * 16;
+    const int swizzle = (kWidth == 32 ? own_row >> 1 & 3 : own_row & 7) * 16;
     return (2 * (own_row * kPitch + own_col) ^ swizzle ^ 2 * col) + 2 * row * kPitch;
   }
 
@@ -98,7 +98,8 @@ struct Pipeline {
   using A = Operand<T, kRows, kDepth, kLayout != Layout::kAcrossAcross, kThreads>;
   using B = Operand<T, kCols, kDepth, kLayout == Layout::kAlongAlong, kThreads>;
   using Grid = gpu::TileGrid<kRows, kCols, kBand>;
-  static constexpr int kStages = sizeof(T) == 2 ? 4 : 3, kStageBytes = A::kBytes + B::kBytes;
+  static constexpr int kStages = sizeof(T) == 2 ? 128 / kDepth : 3;
+  static constexpr int kStageBytes = A::kBytes + B::kBytes;
 
   template <class Kernel>
   static void launch(Kernel kernel, const GroupedProblem& p, const Context& context) {
@@ -145,10 +146,12 @@ struct Pipeline {
         auto fetch_ahead = [&]() TK_INLINE_LAMBDA {
           fetch(steady, stage == 0 ? kStages - 1 : stage - 1, left - (kStages - 1) * kDepth);
         };
-        if (!steady) fetch_ahead();
+        // The products start sooner without it, but a lone stage on its way needs the head start.
+        constexpr bool kFetchesFirst = !decltype(steady)::value || kStages == 2;
+        if (kFetchesFirst) fetch_ahead();
         if (steady || has_work)
           multiply(shared + stage * kStageBytes, shared + stage * kStageBytes + A::kBytes);
-        if (steady) fetch_ahead();
+        if (!kFetchesFirst) fetch_ahead();
         stage = stage == kStages - 1 ? 0 : stage + 1, left -= kDepth;
         arrive(steady);
         if (steady || has_work) postponed();

@@ -94,6 +94,13 @@ def test_groups_so_large_that_blocks_share_their_weights(real_gpu, form, layout,
     form.check(left, LAYOUTS[layout](right), offs)
 
 
+@pytest.mark.parametrize("k", [8, 63, 64, 72, 128, 129, 200, 16384 + 72])
+@pytest.mark.parametrize("n", [456, 509])
+def test_wide_tiles_lose_no_term_at_any_depth(real_gpu, k, n):
+    x, w, offs = MM.inputs([9000, 0, 77, 2200], real_gpu, torch.float16, spare=3, k=k, n=n)
+    MM.check_exactly(x, LAYOUTS["transposed"](w), offs)
+
+
 @pytest.mark.parametrize("form", [MM, BMM], ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
 @pytest.mark.parametrize("k", [5, 16, 17])
