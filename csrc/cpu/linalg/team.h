@@ -77,7 +77,7 @@ class VectorTeam {
     if constexpr (kDistance == 0) {
       return x[0];
     } else {
-      const Ints other = rotated<kDistance>(x, std::make_index_sequence<kLanes>{});
+      const Ints other = exchanged<kDistance>(x, std::make_index_sequence<kLanes>{});
       return most<kDistance / 2>(other > x ? other : x);
     }
   }
@@ -86,7 +86,7 @@ class VectorTeam {
 
  private:
   template <int kDistance, size_t... kLane>
-  TK_INLINE static Ints rotated(Ints x, std::index_sequence<kLane...>) {
+  TK_INLINE static Ints exchanged(Ints x, std::index_sequence<kLane...>) {
     return (Ints)Simd<Isa, T>::template shuffle<int(kLane ^ kDistance)...>((Vec)x, (Vec)x);
   }
 

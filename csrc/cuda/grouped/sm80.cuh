@@ -44,7 +44,7 @@ __device__ __forceinline__ void transpose_in_fours(uint32_t (&row)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (i & bit) continue;
-      const uint32_t got = __shfl_xor_sync(~0u, is_upper ? row[i] : row[i + bit], bit);
+      const uint32_t got = gpu::exchange(is_upper ? row[i] : row[i + bit], bit);
       row[i] = is_upper ? got : row[i], row[i + bit] = is_upper ? row[i + bit] : got;
     }
   }
